@@ -1,0 +1,70 @@
+use std::fmt;
+
+use ipnetwork::IpNetwork;
+
+/// Names one stored object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Key {
+    Pool(String),
+    Reservation(String),
+    Node(String),
+    /// Not kept by the Kubernetes backend.
+    Profile(String),
+    ClusterInformation,
+    IpamConfig,
+    Block(IpNetwork),
+    Affinity {
+        node: String,
+        block: IpNetwork,
+    },
+    Handle(String),
+    /// Not kept by the Kubernetes backend, where the Pod stands in for it.
+    Endpoint {
+        namespace: String,
+        name: String,
+    },
+}
+
+/// Names the objects of one list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    Pools,
+    Reservations,
+    Blocks,
+    Affinities { node: String },
+    Handles,
+    Endpoints,
+}
+
+impl Scope {
+    pub fn contains(&self, key: &Key) -> bool {
+        match (self, key) {
+            (Self::Affinities { node }, Key::Affinity { node: owner, .. }) => node == owner,
+            (Self::Pools, Key::Pool(_))
+            | (Self::Reservations, Key::Reservation(_))
+            | (Self::Blocks, Key::Block(_))
+            | (Self::Handles, Key::Handle(_))
+            | (Self::Endpoints, Key::Endpoint { .. }) => true,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pool(name) => write!(f, "IPPool {name:?}"),
+            Self::Reservation(name) => write!(f, "IPReservation {name:?}"),
+            Self::Node(name) => write!(f, "Node {name:?}"),
+            Self::Profile(name) => write!(f, "Profile {name:?}"),
+            Self::ClusterInformation => f.write_str("ClusterInformation \"default\""),
+            Self::IpamConfig => f.write_str("the IPAM config"),
+            Self::Block(cidr) => write!(f, "block {cidr}"),
+            Self::Affinity { node, block } => write!(f, "the affinity of {node:?} to block {block}"),
+            Self::Handle(id) => write!(f, "handle {id:?}"),
+            Self::Endpoint { namespace, name } => write!(f, "WorkloadEndpoint {name:?} in {namespace:?}"),
+        }
+    }
+}
