@@ -1,0 +1,45 @@
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+
+DIST_PACKAGES := tortie install-cni cni-conformance
+DIST := $(CURDIR)/dist/bin
+DEBUG := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/debug
+# Most tests wait on the kernel or a server, so more of them than there are cores can run at once.
+export RUST_TEST_THREADS ?= 4
+
+.PHONY: demo test test-full dist bench lint
+.NOTPARALLEL:
+
+demo:
+	@scripts/tools.sh build network
+	@scripts/unshare-root.sh true
+	cargo build --locked --package tortie
+	@scripts/unshare-root.sh scripts/demo.sh "$(DEBUG)/tortie"
+
+test: test-tools lint dist
+	cargo test --locked --workspace --no-run
+	scripts/unshare-root.sh scripts/demo.sh "$(DIST)/tortie"
+	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh cargo test --locked --workspace --no-fail-fast
+
+test-full: export TORTIE_TEST_FULL := 1
+test-full: test
+
+.PHONY: test-tools
+test-tools:
+	scripts/tools.sh test
+	@scripts/unshare-root.sh true
+
+dist:
+	scripts/tools.sh build
+	scripts/dist.sh $(DIST_PACKAGES)
+
+bench: dist
+	scripts/tools.sh network stores plugins
+	cargo build --locked --package tortie-tests --bin tortie-bench
+	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/tortie-bench" $(STORES)
+
+lint:
+	scripts/tools.sh lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo check --locked --workspace --all-targets
+	find . \( -name target -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run

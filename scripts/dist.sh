@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Builds static binaries into dist/bin: dist.sh [PACKAGE...]. Each package's binary has the package's name.
+# TARGET names another Rust target, whose linker and C compiler the caller must have set up.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+target=${TARGET:-$(rustc --print host-tuple)}
+built=${CARGO_TARGET_DIR:-target}/$target/release
+
+# One set of flags for every package, so that cargo compiles each dependency once. --target keeps them from build scripts.
+export RUSTFLAGS="-C target-feature=+crt-static --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
+export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/rustc-no-pie.sh
+
+# One call, too: cargo picks a dependency's features for the packages at hand.
+cargo build --locked --release --target "$target" "${@/#/--package=}"
+
+mkdir -p dist/bin
+for binary in "$@"; do
+  # A rename, because the old binary may be running.
+  cp "$built/$binary" "dist/bin/.$binary"
+  mv "dist/bin/.$binary" "dist/bin/$binary"
+done
+for name in tortie-ipam calico calico-ipam; do
+  ln -sf tortie "dist/bin/$name"
+done
