@@ -1,0 +1,45 @@
+//! The harness: isolated hosts, real datastores, and a runtime's side of the CNI protocol.
+//!
+//! Start from [`Site`], or from a [`Host`] and the servers that you need. Everything is safe to use from parallel
+//! tests, panics when it cannot do its job, and ends when it is dropped or the process dies.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a harness fails a test")]
+
+mod authority;
+mod call;
+mod daemon;
+mod etcd;
+mod host;
+mod inspect;
+mod json;
+mod kubernetes;
+mod lan;
+mod node;
+mod objects;
+mod pod;
+mod programs;
+mod proxy;
+mod scratch;
+mod site;
+mod timing;
+
+pub use authority::{Authority, Identity};
+pub use call::{Call, Outcome};
+pub use daemon::Daemon;
+pub use etcd::{Etcd, EtcdOptions, EtcdTls};
+pub use host::Host;
+pub use inspect::Inspect;
+pub use json::merged;
+pub use kubernetes::{ApiServer, SharedApiServer, User};
+pub use lan::Lan;
+pub use node::Node;
+pub use objects::{Allocation, Backup, Kind, Objects};
+pub use pod::Pod;
+pub use programs::{
+    binary, full_run, output_with_input, plugin_dir, reference_plugins, run, run_with_input, search_path, tool,
+    workspace, write_executable,
+};
+pub use proxy::{Fault, Proxy};
+pub use scratch::scratch;
+pub use site::{Datastore, Site};
+pub use timing::{at_once, wait_for, wait_until};
