@@ -5,10 +5,16 @@
 
 mod backend;
 mod error;
+pub mod etcd;
 mod key;
+pub mod kubernetes;
+mod layout;
+mod limits;
+pub mod local;
 pub mod model;
 mod settings;
 mod store;
+mod text;
 
 pub use backend::{Backend, Change, Detail, Entry, Page, Revision, Write};
 pub use error::Error;

@@ -1,0 +1,34 @@
+//! Keys as etcd holds them.
+
+use crate::layout::{self, Location};
+use crate::{Key, Scope};
+
+pub fn path_of(key: &Key) -> String {
+    let mut location = Location::of_key(key);
+    // The last name runs to the end of the key, so it needs no escaping and matches Calico's whatever it holds.
+    let last = location.names.pop().unwrap_or_default();
+    folder(&location) + &last
+}
+
+pub fn prefix_of(scope: &Scope) -> String {
+    folder(&Location::of_scope(scope))
+}
+
+/// The first key after all those that start with `prefix`, which ends in a slash.
+pub fn end_of(prefix: &str) -> String {
+    format!("{}0", prefix.strip_suffix('/').unwrap_or(prefix))
+}
+
+pub fn key_at(scope: &Scope, prefix: &str, path: &str) -> Option<Key> {
+    let mut names: Vec<String> = path.strip_prefix(prefix)?.splitn(layout::depth(scope), '/').map(Into::into).collect();
+    for name in names.iter_mut().rev().skip(1) {
+        *name = name.replace("%2F", "/").replace("%25", "%");
+    }
+    layout::key_below(scope, &names).filter(|key| path_of(key) == path)
+}
+
+/// No node or namespace name that Calico accepts is changed by the escaping.
+fn folder(location: &Location) -> String {
+    let escaped = location.names.iter().map(|name| name.replace('%', "%25").replace('/', "%2F"));
+    escaped.fold(format!("/{}/", location.folder), |path, name| path + &name + "/")
+}

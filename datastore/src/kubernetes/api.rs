@@ -1,0 +1,145 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::exchange::{Reply, Request};
+use super::{ApiPath, config, transport};
+use crate::limits::backoff;
+use crate::text::{self, TlsFault};
+use crate::{Error, KubernetesSettings};
+
+/// A client of the API server. Clones share one connection.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    server: Arc<str>,
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patched {
+    Applied,
+    Gone,
+    /// The `resourceVersion` or `uid` in the patch's metadata is no longer the object's.
+    Conflict,
+}
+
+impl Api {
+    /// Reads the kubeconfig but does not dial. `timeout` bounds each call, retries included.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn new(settings: &KubernetesSettings, timeout: Duration) -> Result<Self, Error> {
+        let (config, authorization) = config::load(settings)?;
+        let server = config.cluster_url.to_string().trim_end_matches('/').into();
+        Ok(Self { client: transport::client(&config, authorization, timeout)?, server, timeout })
+    }
+
+    /// Gives `None` if there is no such object.
+    pub async fn get<T: DeserializeOwned>(&self, path: &ApiPath) -> Result<Option<T>, Error> {
+        let reply = self.send(&Request::get(path.clone()), self.deadline()).await?;
+        if reply.code == StatusCode::NOT_FOUND { Ok(None) } else { reply.parse().map(Some) }
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn patch(&self, path: &ApiPath, merge_patch: &Value) -> Result<Patched, Error> {
+        let request = Request::with_body(Method::PATCH, path.clone(), merge_patch.to_string());
+        let reply = self.send(&request, self.deadline()).await?;
+        match reply.code {
+            code if code.is_success() => Ok(Patched::Applied),
+            StatusCode::NOT_FOUND => Ok(Patched::Gone),
+            StatusCode::CONFLICT => Ok(Patched::Conflict),
+            // The server takes another object's uid for an attempt to change this one's.
+            StatusCode::UNPROCESSABLE_ENTITY
+                if reply.status().details.causes.iter().any(|cause| cause.field == "metadata.uid") =>
+            {
+                Ok(Patched::Conflict)
+            }
+            _ => Err(reply.refusal()),
+        }
+    }
+
+    /// Posts an object to a collection or subresource. Gives the server's reply, or `None` if the object exists already.
+    pub async fn create<T: DeserializeOwned>(&self, path: &ApiPath, object: &Value) -> Result<Option<T>, Error> {
+        let reply =
+            self.send(&Request::with_body(Method::POST, path.clone(), object.to_string()), self.deadline()).await?;
+        if reply.code == StatusCode::CONFLICT { Ok(None) } else { reply.parse().map(Some) }
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        Instant::now() + self.timeout
+    }
+
+    /// Sends a request until the server gives a lasting answer, which may be a refusal.
+    pub(super) async fn send(&self, request: &Request, deadline: Instant) -> Result<Reply, Error> {
+        if !request.path.can_exist() {
+            return Ok(Reply::impossible_name(request));
+        }
+        let mut cause = "no answer".to_owned();
+        match timeout_at(deadline, self.send_until_answered(request, deadline, &mut cause)).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(Error::Unavailable(format!(
+                "the Kubernetes API at {} did not serve {} within {:?} ({cause}); check that it is running and that \
+                 this host can reach it",
+                self.server,
+                request.describe(),
+                self.timeout
+            ))),
+        }
+    }
+
+    async fn send_until_answered(
+        &self,
+        request: &Request,
+        deadline: Instant,
+        cause: &mut String,
+    ) -> Result<Reply, Error> {
+        let mut failures = 0;
+        loop {
+            failures += 1;
+            let mut pause = backoff(failures);
+            match self.send_once(request.to_http()?, request).await {
+                Ok(reply) if reply.is_worth_retrying() => {
+                    *cause = reply.summary();
+                    // A wait that would use up the time-out is no better than asking too early.
+                    let left = deadline.saturating_duration_since(Instant::now());
+                    pause += reply.retry_after.filter(|wait| *wait <= left / 2).unwrap_or_default();
+                }
+                Ok(reply) => return Ok(reply),
+                Err(error) => {
+                    *cause = text::root_cause(&error);
+                    if let Some(fault) = TlsFault::recognise(cause) {
+                        return Err(fault
+                            .into_error(&format!("TLS with the Kubernetes API at {} failed: {cause}", self.server)));
+                    }
+                }
+            }
+            log::debug!("retrying {}: {cause}", request.describe());
+            sleep(pause).await;
+        }
+    }
+
+    async fn send_once(
+        &self,
+        http: http::Request<kube::client::Body>,
+        request: &Request,
+    ) -> Result<Reply, kube::Error> {
+        let (head, mut stream) = self.client.send(http).await?.into_parts();
+        let mut body = Vec::new();
+        while let Some(frame) = stream.frame().await {
+            body.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+        }
+        let seconds = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok(Reply {
+            code: head.status,
+            retry_after: seconds.map(Duration::from_secs),
+            body,
+            request: request.describe(),
+        })
+    }
+}

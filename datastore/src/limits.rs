@@ -1,0 +1,31 @@
+//! The sizes and pauses that all backends share.
+
+use std::time::Duration;
+
+use crate::{Detail, Error, Scope, Store, Write};
+
+/// The most objects on one page. A full block is some 20 kB; every other value is under 2 kB.
+pub fn page_size(scope: &Scope, detail: Detail) -> usize {
+    match (scope, detail) {
+        (Scope::Blocks, Detail::Values) => 64,
+        (_, Detail::Values) => 256,
+        (_, Detail::Keys) => 512,
+    }
+}
+
+pub fn check_batch(writes: &[Write]) -> Result<(), Error> {
+    if writes.len() > Store::MAX_WRITES {
+        return Err(Error::Rejected(format!("a commit takes {} writes at most; split this one", Store::MAX_WRITES)));
+    }
+    let repeated = writes.iter().enumerate().find(|(index, write)| writes[..*index].iter().any(|w| w.key == write.key));
+    match repeated {
+        Some((_, write)) => Err(Error::Rejected(format!("a commit writes {} twice; merge the writes", write.key))),
+        None => Ok(()),
+    }
+}
+
+/// The pause after `failures` failures in a row. It is jittered, since many plugins fail at the same moment.
+pub fn backoff(failures: u32) -> Duration {
+    let ceiling = 25_u64 << failures.clamp(1, 5).saturating_sub(1);
+    Duration::from_millis(fastrand::u64(ceiling / 2..=ceiling))
+}

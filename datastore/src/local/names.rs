@@ -1,0 +1,56 @@
+//! Keys as relative paths, and back.
+
+use std::fmt::Write as _;
+
+use percent_encoding::percent_decode_str;
+
+use crate::layout::{self, Location};
+use crate::{Key, Scope};
+
+/// Leaves room under the 255 bytes of a file name for one more escaped character and the mark.
+const PART_BYTES: usize = 240;
+/// Ends a folder that holds the rest of a name too long for one file name.
+const CONTINUED: &str = "%+/";
+const EMPTY: &str = "%";
+
+pub fn path_of(location: &Location) -> String {
+    let mut path = location.folder.to_owned();
+    for name in &location.names {
+        path.push('/');
+        escape(name, &mut path);
+    }
+    path
+}
+
+/// The object in the file at `path`, which lies under the scope's folder. A file that we would have named otherwise,
+/// such as an editor's backup, holds none.
+pub fn key_at(scope: &Scope, folder: &str, path: &str) -> Option<Key> {
+    let below = path.strip_prefix(folder)?.strip_prefix('/')?.replace(CONTINUED, "");
+    let names: Vec<String> = below.split('/').map(unescape).collect();
+    layout::key_below(scope, &names).filter(|key| path_of(&Location::of_key(key)) == path)
+}
+
+fn escape(name: &str, path: &mut String) {
+    if name.is_empty() {
+        path.push_str(EMPTY);
+    }
+    let mut part_start = path.len();
+    for character in name.chars() {
+        if path.len() - part_start >= PART_BYTES {
+            path.push_str(CONTINUED);
+            part_start = path.len();
+        }
+        let hides_the_file = character == '.' && path.len() == part_start;
+        if hides_the_file || character.is_control() || matches!(character, '/' | '%' | '~') {
+            for byte in character.encode_utf8(&mut [0; 4]).bytes() {
+                let _ = write!(path, "%{byte:02X}");
+            }
+        } else {
+            path.push(character);
+        }
+    }
+}
+
+fn unescape(name: &str) -> String {
+    if name == EMPTY { String::new() } else { percent_decode_str(name).decode_utf8_lossy().into_owned() }
+}
