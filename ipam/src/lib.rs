@@ -1,0 +1,33 @@
+//! Cluster-wide address management in Calico's storage format.
+//!
+//! Read a [`Survey`], turn each [`Demand`] into a [`Need`], and [`assign`]. Every change to a block is a
+//! compare-and-swap, so no lock or clock stands between two holders and one address. `docs/ipam.md` has the rules.
+
+mod address;
+mod assign;
+mod block;
+mod claim;
+mod error;
+mod handle;
+mod holder;
+mod need;
+mod own;
+mod pool;
+mod provision;
+mod query;
+mod release;
+mod retry;
+mod search;
+mod selector;
+mod survey;
+
+pub use address::{Family, parse_cidr};
+pub use assign::{Host, Lease, assign, check_room};
+pub use error::Error;
+pub use holder::{Allocation, Holder, PodName, Release};
+pub use need::{Demand, Need, Origin, Range};
+pub use provision::{PoolUse, ensure_pool};
+pub use query::{held_by_handle, held_in_blocks_of, is_booked, is_locked};
+pub use release::release;
+pub use selector::{InvalidSelector, Selector};
+pub use survey::Survey;

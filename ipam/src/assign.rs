@@ -1,0 +1,232 @@
+//! Taking addresses: read the node's blocks, choose, note the intent on the node, and swap.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::IpAddr;
+
+use futures_util::{TryFutureExt, try_join};
+use ipnetwork::IpNetwork;
+use jiff::Timestamp;
+use tortie_datastore::model::Block;
+use tortie_datastore::{Error as StoreError, Key, Store, Write};
+
+use crate::handle::HandleEdit;
+use crate::need::Backing;
+use crate::own::OwnBlocks;
+use crate::retry::Retry;
+use crate::search::Find;
+use crate::survey::{self, Affinities};
+use crate::{Allocation, Error, Holder, Need, Release, Survey, block, claim, ensure_pool};
+
+/// What an assignment needs from the node that it runs on.
+pub trait Host {
+    /// Whether an interface on the node has this address, whatever the datastore says.
+    fn is_live(&self, address: IpAddr) -> impl Future<Output = io::Result<bool>>;
+
+    /// Records what is about to be written, before it is. However the assignment ends, releasing every lease ever
+    /// passed here leaves nothing behind.
+    fn intend(&self, leases: &[Lease]) -> io::Result<()>;
+
+    /// Tells of an allocation from an earlier boot that is about to be freed.
+    fn reclaiming(&self, allocation: &Allocation) -> impl Future<Output = ()>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lease {
+    pub release: Release,
+    pub pool: IpNetwork,
+    /// It is in a block that the node does not own, and so will not look at again.
+    pub borrowed: bool,
+}
+
+/// Takes one address for each need. After an error, the caller releases what [`Host::intend`] was told.
+pub async fn assign(
+    store: &Store,
+    host: &impl Host,
+    survey: &Survey,
+    holder: &Holder,
+    needs: &[Need],
+) -> Result<Vec<Lease>, Error> {
+    for source in needs.iter().flat_map(|need| &need.sources) {
+        if let Backing::ToCreate(usage) = source.backing {
+            ensure_pool(store, source.cidr, usage).await?;
+        }
+    }
+    Assignment::new(store, host, survey, holder, needs, Mode::Take).run().await
+}
+
+/// Fails as [`assign`] would for want of an address, and takes none.
+pub async fn check_room(
+    store: &Store,
+    host: &impl Host,
+    survey: &Survey,
+    holder: &Holder,
+    needs: &[Need],
+) -> Result<(), Error> {
+    Assignment::new(store, host, survey, holder, needs, Mode::Look).run().await.map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Take,
+    Look,
+}
+
+enum Choice {
+    Address(IpNetwork, IpAddr),
+    /// There is room, and only looking was asked for.
+    Available,
+    ReadAgain,
+}
+
+struct Assignment<'a, H> {
+    store: &'a Store,
+    host: &'a H,
+    survey: &'a Survey,
+    holder: &'a Holder,
+    mode: Mode,
+    needs: Vec<Need>,
+    /// For each need, the last lease sent to the datastore. It may have landed in spite of an error.
+    sent: Vec<Option<Lease>>,
+    blocks_sent_to: BTreeSet<IpNetwork>,
+    /// The survey's affinities predate the wait for the node's lock, in which another call may have claimed a block.
+    affinities_are_fresh: bool,
+    retry: Retry,
+}
+
+impl<'a, H: Host> Assignment<'a, H> {
+    fn new(store: &'a Store, host: &'a H, survey: &'a Survey, holder: &'a Holder, needs: &[Need], mode: Mode) -> Self {
+        Self {
+            store,
+            host,
+            survey,
+            holder,
+            mode,
+            needs: needs.to_vec(),
+            sent: vec![None; needs.len()],
+            blocks_sent_to: BTreeSet::new(),
+            affinities_are_fresh: false,
+            retry: Retry::default(),
+        }
+    }
+
+    async fn run(mut self) -> Result<Vec<Lease>, Error> {
+        let mut affinities = self.survey.affinities.clone();
+        loop {
+            match self.round(&affinities).await {
+                Ok(Some(leases)) => return Ok(leases),
+                Ok(None) => self.retry.again()?,
+                Err(Error::Store(StoreError::Conflict(_))) => self.retry.after_conflict().await?,
+                Err(error) => return Err(error),
+            }
+            affinities = survey::affinities(self.store, &self.holder.node).await?;
+            self.affinities_are_fresh = true;
+        }
+    }
+
+    /// Returns nothing when it must read again.
+    async fn round(&mut self, affinities: &Affinities) -> Result<Option<Vec<Lease>>, Error> {
+        let handle_id = self.holder.handle();
+        let (mut own, mut handle) = try_join!(
+            OwnBlocks::read(self.store, self.holder, affinities, &self.needs, self.blocks_sent_to.clone()),
+            HandleEdit::read(self.store, &handle_id).err_into(),
+        )?;
+        if own.repair(self.store, self.host, &self.needs).await? {
+            return Ok(None);
+        }
+        let (mut leases, mut changed) = (Vec::new(), BTreeSet::new());
+        for index in 0..self.needs.len() {
+            let landed =
+                |lease: &Lease| own.blocks.get(lease.release.block).is_some_and(|b| block::holds(b, &lease.release));
+            if let Some(lease) = self.sent[index].clone().filter(landed) {
+                leases.push(lease);
+                continue;
+            }
+            match self.choose(&mut own, index).await? {
+                Choice::Address(cidr, address) => {
+                    leases.push(self.take(&mut own, index, cidr, address)?);
+                    changed.insert(cidr);
+                }
+                Choice::Available => {}
+                Choice::ReadAgain => return Ok(None),
+            }
+        }
+        if self.mode == Mode::Take {
+            self.host.intend(&leases).map_err(Error::Host)?;
+            self.sent = leases.iter().cloned().map(Some).collect();
+            self.blocks_sent_to.extend(&changed);
+            self.blocks_sent_to.iter().for_each(|cidr| handle.recount(*cidr, own.blocks.get(*cidr)));
+            // The handle goes first: it may count too many addresses, never too few.
+            let writes: Vec<Write> = handle.into_write().into_iter().chain(block_writes(&mut own, &changed)).collect();
+            self.store.commit(&writes).await?;
+        }
+        Ok(Some(leases))
+    }
+
+    async fn choose(&mut self, own: &mut OwnBlocks<'_>, index: usize) -> Result<Choice, Error> {
+        loop {
+            let need = &self.needs[index];
+            let choice = match first_free(need, own.iter()) {
+                Some(choice) => choice,
+                None if !self.affinities_are_fresh => Choice::ReadAgain,
+                None => self.look_further(own, need).await?,
+            };
+            let Choice::Address(_, address) = choice else { return Ok(choice) };
+            if !self.host.is_live(address).await.map_err(Error::Host)? {
+                return Ok(choice);
+            }
+            if need.fixed.is_some() {
+                return Err(Error::Taken { address, allocation: None });
+            }
+            log::warn!("{address} is live on this node but free in the datastore, as after a restore; passing it over");
+            self.needs[index].exclude(&[address.into()]);
+        }
+    }
+
+    async fn look_further(&self, own: &mut OwnBlocks<'_>, need: &Need) -> Result<Choice, Error> {
+        let (store, node) = (self.store, &self.holder.node);
+        let searcher = own.searcher(&self.survey.config, need, self.retry.has_conflicted());
+        match searcher.search(store, need).await? {
+            _ if self.mode == Mode::Look => return Ok(Choice::Available),
+            Find::Unclaimed(source, cidr) => claim::claim(store, node, source, cidr, own.affinities.get(&cidr)).await?,
+            Find::Forgotten(source, stored) => {
+                claim::resume(store, node, source, &stored, own.affinities.get(&stored.value.cidr)).await?;
+            }
+            Find::Idle(stored) => claim::evict(store, &stored).await?,
+            Find::Borrowable(stored) => {
+                // An earlier need may already have taken from this block, in the copy that will be written.
+                let lender = own.blocks.found.entry(stored.value.cidr).or_insert(stored);
+                return Ok(first_free(need, [&lender.value]).unwrap_or(Choice::ReadAgain));
+            }
+        }
+        Ok(Choice::ReadAgain)
+    }
+
+    fn take(&self, own: &mut OwnBlocks<'_>, index: usize, cidr: IpNetwork, address: IpAddr) -> Result<Lease, Error> {
+        let gone = || StoreError::Conflict(Key::Block(cidr));
+        let found = &mut own.blocks.found.get_mut(&cidr).ok_or_else(gone)?.value;
+        let release = block::take(found, address, self.holder.owner(Timestamp::now())).ok_or_else(gone)?.release();
+        let source = self.needs[index].sources.iter().find(|source| source.usable.contains(address));
+        let borrowed = block::node(found) != Some(&self.holder.node);
+        Ok(Lease { release, pool: source.map_or(cidr, |source| source.cidr), borrowed })
+    }
+}
+
+/// The longest-free address of the first block with room, in the first pool that has such a block.
+fn first_free<'b>(need: &Need, blocks: impl IntoIterator<Item = &'b Block>) -> Option<Choice> {
+    let blocks: Vec<_> = blocks.into_iter().collect();
+    need.sources.iter().find_map(|source| {
+        blocks.iter().find_map(|found| Some(Choice::Address(found.cidr, block::free(found, &source.usable).next()?)))
+    })
+}
+
+fn block_writes(own: &mut OwnBlocks<'_>, changed: &BTreeSet<IpNetwork>) -> Vec<Write> {
+    let to_write = own.blocks.found.values_mut().filter(|stored| changed.contains(&stored.value.cidr));
+    to_write
+        .map(|stored| {
+            block::advance(&mut stored.value);
+            stored.update()
+        })
+        .collect()
+}

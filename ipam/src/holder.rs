@@ -1,0 +1,141 @@
+//! Who holds an address, and how that is written in a block.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnetwork::IpNetwork;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tortie_datastore::model::{Labels, Owner};
+
+const NETWORK: &str = "tortie/network";
+const INTERFACE: &str = "tortie/interface";
+const BOOT: &str = "tortie/boot";
+const ATTEMPT: &str = "tortie/attempt";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// One ADD of one interface.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub network: String,
+    pub container_id: String,
+    pub interface: String,
+    pub node: String,
+    pub pod: Option<PodName>,
+    pub boot_id: String,
+    /// Unique to this ADD. A stamp alone can come round again, after a write that never landed or a restore.
+    pub attempt: String,
+}
+
+impl Holder {
+    pub fn handle(&self) -> String {
+        format!("{}.{}", self.network, self.container_id)
+    }
+
+    /// Whether `owner` was on this node, before it last booted.
+    pub(crate) fn outlived(&self, owner: &Owner) -> bool {
+        owner.attribute("node") == Some(&self.node) && owner.attribute(BOOT).is_some_and(|boot| boot != self.boot_id)
+    }
+
+    pub(crate) fn owner(&self, now: Timestamp) -> Owner {
+        let timestamp = now.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string();
+        let always = [
+            ("node", &self.node),
+            ("timestamp", &timestamp),
+            (NETWORK, &self.network),
+            (INTERFACE, &self.interface),
+            (BOOT, &self.boot_id),
+            (ATTEMPT, &self.attempt),
+        ];
+        let pod = self.pod.iter().flat_map(|pod| [("namespace", &pod.namespace), ("pod", &pod.name)]);
+        let secondary: Labels = always.into_iter().chain(pod).map(|(k, v)| (k.to_owned(), v.clone())).collect();
+        Owner { handle_id: Some(self.handle()), secondary, ..Owner::default() }
+    }
+}
+
+/// Names one allocation so exactly that replaying it, however late, cannot free another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    pub address: IpAddr,
+    pub block: IpNetwork,
+    /// The block's sequence number when the address was taken.
+    pub stamp: u64,
+    /// The network and the container id.
+    pub handle: String,
+    /// Absent, like `attempt`, where Calico made the allocation.
+    pub interface: Option<String>,
+    pub attempt: Option<String>,
+}
+
+/// An address that a block records as taken.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Allocation {
+    pub address: IpAddr,
+    pub block: IpNetwork,
+    pub stamp: u64,
+    pub owner: Owner,
+}
+
+impl Allocation {
+    pub fn release(&self) -> Release {
+        Release {
+            address: self.address,
+            block: self.block,
+            stamp: self.stamp,
+            handle: self.owner.handle().unwrap_or_default().to_owned(),
+            interface: self.interface().map(str::to_owned),
+            attempt: self.attempt().map(str::to_owned),
+        }
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        self.owner.attribute("node")
+    }
+
+    pub fn pod(&self) -> Option<PodName> {
+        let (namespace, name) = self.owner.attribute("namespace").zip(self.owner.attribute("pod"))?;
+        Some(PodName { namespace: namespace.to_owned(), name: name.to_owned() })
+    }
+
+    pub fn interface(&self) -> Option<&str> {
+        self.owner.attribute(INTERFACE)
+    }
+
+    pub fn attempt(&self) -> Option<&str> {
+        self.owner.attribute(ATTEMPT)
+    }
+
+    /// The network and the container that hold the address, where a container does and that is beyond doubt.
+    pub fn container(&self) -> Option<(&str, &str)> {
+        let handle = self.owner.handle()?;
+        match self.owner.attribute(NETWORK) {
+            Some(network) => Some((network, handle.strip_prefix(network)?.strip_prefix('.')?)),
+            // Tunnels have a type; virtual machines keep their address between pods.
+            None if ["type", "vmi-name"].iter().any(|key| self.owner.attribute(key).is_some()) => None,
+            // Calico's oldest handles are the pod's name, and only look like a network and a container.
+            None if self.pod().is_some_and(|pod| handle == format!("{}.{}", pod.namespace, pod.name)) => None,
+            None => handle.rsplit_once('.'),
+        }
+    }
+
+    pub(crate) fn describe_holder(&self) -> String {
+        let who = match (self.pod(), self.owner.handle()) {
+            (Some(pod), _) => format!("pod {pod}"),
+            (None, Some(handle)) => format!("handle {handle:?}"),
+            (None, None) => "an unnamed holder, or is cooling down".to_owned(),
+        };
+        self.node().map_or(who.clone(), |node| format!("{who} on node {node:?}"))
+    }
+}

@@ -1,0 +1,91 @@
+//! Stored pools, checked and with their defaults filled in.
+
+use std::ops::RangeInclusive;
+
+use ipnetwork::IpNetwork;
+use tortie_datastore::model;
+use tortie_datastore::{Entry, Error as StoreError, Key};
+
+use crate::{Family, Selector, parse_cidr};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Pool {
+    pub name: String,
+    pub cidr: IpNetwork,
+    pub block_size: u8,
+    pub nodes: Selector,
+    pub namespaces: Selector,
+    pub manual: bool,
+    /// Why no address may be taken from it at all.
+    pub closed: Option<&'static str>,
+    pub for_workloads: bool,
+}
+
+impl Pool {
+    pub fn parse(entry: &Entry) -> Result<Self, StoreError> {
+        let stored: model::Pool = entry.parse()?.value;
+        let name = if let Key::Pool(name) = &entry.key { name } else { &stored.metadata.name };
+        Self::from_model(name, &stored).map_err(|cause| StoreError::Corrupt { key: entry.key.clone(), cause })
+    }
+
+    fn from_model(name: &str, pool: &model::Pool) -> Result<Self, String> {
+        let spec = &pool.spec;
+        let cidr = parse_cidr(&spec.cidr).ok_or_else(|| format!("cidr {:?} is not a CIDR", spec.cidr))?;
+        let selector = |field: &str, text: &Option<String>| {
+            text.as_deref().unwrap_or_default().parse::<Selector>().map_err(|error| format!("{field}: {error}"))
+        };
+        let manual = match spec.assignment_mode.as_deref().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "" | "automatic" => false,
+            "manual" => true,
+            other => return Err(format!("assignmentMode {other:?} is neither Automatic nor Manual")),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            cidr,
+            block_size: block_size(cidr, spec.block_size.filter(|size| *size != 0))?,
+            nodes: selector("nodeSelector", &spec.node_selector)?,
+            namespaces: selector("namespaceSelector", &spec.namespace_selector)?,
+            manual,
+            closed: why_closed(pool),
+            for_workloads: spec.allowed_uses.is_empty() || spec.allowed_uses.iter().any(|used| used == "Workload"),
+        })
+    }
+
+    pub fn family(&self) -> Family {
+        Family::of(self.cidr.ip())
+    }
+
+    /// Why pods cannot be given its addresses, even when they name it.
+    pub fn refusal(&self) -> Option<&'static str> {
+        self.closed.or((!self.for_workloads).then_some("its allowedUses lack Workload"))
+    }
+}
+
+/// A pool smaller than the default block is one block.
+pub(crate) fn default_block_size(cidr: IpNetwork) -> u8 {
+    (Family::of(cidr.ip()).bits() - 6).max(cidr.prefix())
+}
+
+fn block_size(cidr: IpNetwork, stored: Option<u8>) -> Result<u8, String> {
+    let bits = Family::of(cidr.ip()).bits();
+    let allowed: RangeInclusive<u8> = bits - 12..=bits;
+    match stored {
+        None => Ok(default_block_size(cidr)),
+        Some(size) if allowed.contains(&size) => Ok(size.max(cidr.prefix())),
+        Some(size) => Err(format!("blockSize {size} is not between {} and {bits}", allowed.start())),
+    }
+}
+
+fn why_closed(pool: &model::Pool) -> Option<&'static str> {
+    let conditions = pool.other.get("status").and_then(|status| status.get("conditions")?.as_array());
+    let mut conditions = conditions.into_iter().flatten();
+    if pool.spec.disabled {
+        Some("it is disabled")
+    } else if pool.metadata.deletion_timestamp.is_some() {
+        Some("it is being deleted")
+    } else if conditions.any(|condition| condition["type"] == "Allocatable" && condition["status"] == "False") {
+        Some("its status says that it is not allocatable")
+    } else {
+        None
+    }
+}
