@@ -70,6 +70,10 @@ impl ApiServer {
         &self.host
     }
 
+    pub fn etcd(&self) -> &Etcd {
+        &self.etcd
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }
