@@ -29,8 +29,9 @@ test-tools:
 	@scripts/unshare-root.sh true
 
 dist:
-	scripts/tools.sh build
+	scripts/tools.sh build plugins
 	scripts/dist.sh $(DIST_PACKAGES)
+	scripts/package.sh
 
 bench: dist
 	scripts/tools.sh network stores plugins
@@ -43,3 +44,5 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo check --locked --workspace --all-targets
 	find . \( -name target -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
+
+include image.mk

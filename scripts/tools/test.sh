@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Everything that `make test` needs.
 
-use build network stores plugins
+use build network stores plugins cluster
 
 provide iptables 'have iptables' 'from_apt iptables'
 # Older releases have no gc and status commands.

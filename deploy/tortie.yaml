@@ -1,0 +1,303 @@
+# Tortie, with the Kubernetes API as its datastore.
+# Rendered from the Helm chart by `make manifests`. See docs/install.md.
+---
+# The DaemonSet's pods run as this account.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tortie
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+---
+# The plugin on each host acts as this account. No pod runs as it.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tortie-plugin
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+automountServiceAccountToken: false
+---
+# Read when a pod starts.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: tortie-settings
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+data:
+  DATASTORE_TYPE: kubernetes
+  # With both empty, the ranges come from kubeadm's or kube-proxy's config.
+  CALICO_IPV4POOL_CIDR: ""
+  CALICO_IPV6POOL_CIDR: ""
+  CNI_CONF_NAME: "10-tortie.conflist"
+  CNI_NET_DIR: "/etc/cni/net.d"
+  CNI_NETWORK_CONFIG_FILE: /etc/tortie/conflist
+  CALICO_CNI_SERVICE_ACCOUNT: tortie-plugin
+---
+# Followed by the sidecar as it changes.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: tortie-template
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+data:
+  conflist: |
+    {
+      "cniVersion": "1.0.0",
+      "name": "k8s-pod-network",
+      "plugins": [
+        {
+          "datastore_type": "__DATASTORE_TYPE__",
+          "ipam": {
+            "assign_ipv4": "__ASSIGN_IPV4__",
+            "assign_ipv6": "__ASSIGN_IPV6__",
+            "type": "tortie-ipam"
+          },
+          "kubernetes": {
+            "kubeconfig": "__KUBECONFIG_FILEPATH__"
+          },
+          "mtu": 0,
+          "nodename": "__KUBERNETES_NODE_NAME__",
+          "policy": {
+            "type": "k8s"
+          },
+          "type": "tortie"
+        },
+        {
+          "capabilities": {
+            "portMappings": true
+          },
+          "type": "portmap"
+        }
+      ]
+    }
+---
+# It creates what is missing, and has no right to change or delete a CRD or a pool.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tortie
+  labels:
+    app.kubernetes.io/name: tortie
+rules:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, create]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [ippools]
+    verbs: [list, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tortie-plugin
+  labels:
+    app.kubernetes.io/name: tortie
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [clusterinformations, ipamconfigs, ipamconfigurations, ippools, ipreservations]
+    verbs: [get, list]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [blockaffinities, ipamblocks, ipamhandles]
+    verbs: [get, list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tortie
+  labels:
+    app.kubernetes.io/name: tortie
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tortie
+subjects:
+  - kind: ServiceAccount
+    name: tortie
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tortie-plugin
+  labels:
+    app.kubernetes.io/name: tortie
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tortie-plugin
+subjects:
+  - kind: ServiceAccount
+    name: tortie-plugin
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tortie
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [tortie-plugin]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tortie-pod-ranges
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeadm-config, kube-proxy]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tortie
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tortie
+subjects:
+  - kind: ServiceAccount
+    name: tortie
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tortie-pod-ranges
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tortie-pod-ranges
+subjects:
+  - kind: ServiceAccount
+    name: tortie
+    namespace: "kube-system"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: tortie
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tortie
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: tortie
+      annotations:
+        tortie/settings-checksum: "18037374cff533d4ca23cfbec580fdd717b48742a99ddf708f94520770857199"
+    spec:
+      serviceAccountName: tortie
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsUser: 0
+        seLinuxOptions: {type: spc_t}
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: install-cni
+          envFrom:
+            - configMapRef: {name: tortie-settings}
+          env:
+            - {name: KUBERNETES_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: PREPARE_DATASTORE, value: "true"}
+            - {name: SLEEP, value: "false"}
+            # The sidecar renews the token. If you remove the sidecar, remove this too.
+            - {name: CNI_TOKEN_LIFETIME, value: 24h}
+          terminationMessagePolicy: FallbackToLogsOnError
+          image: "localhost/tortie:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            requests:
+              cpu: 10m
+              memory: 16Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # The CNI folders are not always root's.
+              add: [DAC_OVERRIDE]
+          volumeMounts:
+            - {name: cni-bin, mountPath: /host/opt/cni/bin}
+            - {name: cni-conf, mountPath: /host/etc/cni/net.d}
+            - {name: template, mountPath: /etc/tortie, readOnly: true}
+      containers:
+        - name: sidecar
+          envFrom:
+            - configMapRef: {name: tortie-settings}
+          env:
+            - {name: KUBERNETES_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: STATUS_FILE, value: /status/sidecar}
+          readinessProbe:
+            exec:
+              command: [/opt/cni/bin/install-cni, ready]
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          image: "localhost/tortie:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            requests:
+              cpu: 10m
+              memory: 16Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # The CNI folders are not always root's.
+              add: [DAC_OVERRIDE]
+          volumeMounts:
+            - {name: cni-bin, mountPath: /host/opt/cni/bin}
+            - {name: cni-conf, mountPath: /host/etc/cni/net.d}
+            - {name: template, mountPath: /etc/tortie, readOnly: true}
+            - {name: status, mountPath: /status}
+      volumes:
+        - name: cni-bin
+          hostPath: {path: "/opt/cni/bin", type: DirectoryOrCreate}
+        - name: cni-conf
+          hostPath: {path: "/etc/cni/net.d", type: DirectoryOrCreate}
+        - name: template
+          configMap: {name: tortie-template}
+        - name: status
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
