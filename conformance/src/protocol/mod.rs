@@ -1,0 +1,15 @@
+//! The runtime's side of the CNI protocol.
+
+mod call;
+mod network;
+mod result;
+mod runtime;
+mod shape;
+mod version;
+
+pub use call::{Call, Reply, Verb};
+pub use network::{Network, PluginConfig};
+pub use result::AddResult;
+pub use runtime::{Pod, Runtime};
+pub use shape::shape_faults;
+pub use version::Version;
