@@ -3,7 +3,7 @@
 mod shared;
 mod users;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
@@ -18,7 +18,11 @@ pub use users::User;
 
 use crate::{Authority, Daemon, Etcd, Host, Identity, run, scratch, workspace};
 
+/// The address of the `kubernetes` Service.
+const SERVICE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
+
 pub struct ApiServer {
+    flags: Vec<String>,
     daemon: Mutex<Option<Daemon>>,
     address: SocketAddr,
     authority: Authority,
@@ -31,13 +35,21 @@ pub struct ApiServer {
 impl ApiServer {
     /// A server with every [`User`] and no CRD. It takes seconds: prefer [`SharedApiServer`].
     pub fn start(host: &Host) -> Self {
+        // That admission plugin would refuse every pod: no controller is here to make the default service accounts.
+        Self::start_with(host, &["--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"])
+    }
+
+    /// For a cluster that has controllers. `flags` go last on the command line.
+    pub fn start_with(host: &Host, flags: &[&str]) -> Self {
         let (authority, dir) = (Authority::new(), scratch("apiserver"));
-        let identity = authority.server("apiserver", &[host.address().into()]);
+        let identity = authority.server("apiserver", &[host.address().into(), SERVICE_ADDRESS.into()]);
         fs::write(dir.path().join("tokens.csv"), users::token_file()).unwrap();
         let (address, etcd) = (host.unused_port(), Etcd::start(host));
-        let server = Self { daemon: Mutex::new(None), address, authority, identity, etcd, dir, host: host.clone() };
+        let flags = flags.iter().map(ToString::to_string).collect();
+        let server =
+            Self { flags, daemon: Mutex::new(None), address, authority, identity, etcd, dir, host: host.clone() };
         server.restart();
-        users::grant(&server);
+        users::create_roles(&server);
         server
     }
 
@@ -61,9 +73,9 @@ impl ApiServer {
     /// Starts the server if it is stopped, and waits until it is ready.
     pub fn restart(&self) {
         let mut daemon = self.daemon.lock().unwrap();
-        daemon.get_or_insert_with(|| self.host.spawn(self.server())).wait_until("to be ready", || {
-            matches!(self.send(User::Admin, "GET", "/readyz", &Value::Null), Ok((200, _)))
-        });
+        daemon
+            .get_or_insert_with(|| self.host.spawn(self.server()))
+            .wait_until("to be ready", || matches!(self.send("GET", "/readyz", &Value::Null), Ok((200, _))));
     }
 
     pub fn host(&self) -> &Host {
@@ -85,6 +97,11 @@ impl ApiServer {
     /// It signed the server's certificate, and the server takes a client certificate from it for the user it names.
     pub fn authority(&self) -> &Authority {
         &self.authority
+    }
+
+    /// The server's certificate. Its key also signs service account tokens.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
     }
 
     /// A kubeconfig file with the user's token.
@@ -125,7 +142,7 @@ impl ApiServer {
 
     /// One request with every right, giving the status and body. A PATCH is a merge patch.
     pub fn request(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
-        self.send(User::Admin, method, path, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+        self.send(method, path, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"))
     }
 
     /// The same, for a request that must succeed.
@@ -158,14 +175,14 @@ impl ApiServer {
         }
     }
 
-    fn send(&self, user: User, method: &str, path: &str, body: &Value) -> Result<(u16, Value), kube::Error> {
+    fn send(&self, method: &str, path: &str, body: &Value) -> Result<(u16, Value), kube::Error> {
         let mut config = kube::Config::new(self.url().parse().unwrap());
         config.accept_invalid_certs = true;
         config.read_timeout = Some(Duration::from_secs(90));
         let request = http::Request::builder()
             .method(method)
             .uri(path)
-            .header("authorization", format!("Bearer {}", user.token()))
+            .header("authorization", format!("Bearer {}", User::Admin.token()))
             .header("content-type", if method == "PATCH" { "application/merge-patch+json" } else { "application/json" })
             .body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }.into())
             .unwrap();
@@ -186,12 +203,9 @@ impl ApiServer {
             &format!("--bind-address={}", self.address.ip()),
             &format!("--advertise-address={}", self.address.ip()),
             &format!("--secure-port={}", self.address.port()),
-            "--endpoint-reconciler-type=none",
             "--authorization-mode=RBAC",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--service-account-issuer=https://kubernetes.default.svc",
-            // It would refuse every pod: no controller is here to make the default service accounts.
-            "--disable-admission-plugins=ServiceAccount",
         ]);
         for (flag, path) in [
             ("--tls-cert-file", &self.identity.cert_file),
@@ -203,6 +217,7 @@ impl ApiServer {
         ] {
             command.arg(flag).arg(path);
         }
+        command.args(&self.flags);
         command
     }
 }

@@ -37,7 +37,7 @@ pub(super) fn token_file() -> String {
         + &[User::Plugin, User::Reader, User::Nobody].map(|user| line(user, "tests")).concat()
 }
 
-pub(super) fn grant(server: &ApiServer) {
+pub(super) fn create_roles(server: &ApiServer) {
     let calico = |resources: &[&str], verbs: &[&str]| json!({"apiGroups": ["crd.projectcalico.org", "projectcalico.org"], "resources": resources, "verbs": verbs});
     let read = json!({"apiGroups": [""], "resources": ["pods", "nodes", "namespaces"], "verbs": ["get"]});
     let plugin = json!([
@@ -48,20 +48,28 @@ pub(super) fn grant(server: &ApiServer) {
         calico(&["ippools"], &["get", "list", "create"]),
         calico(&["ipamblocks", "blockaffinities", "ipamhandles"], &["get", "list", "create", "update", "delete"]),
     ]);
-    bind(server, User::Reader, &json!([read]));
-    bind(server, User::Plugin, &plugin);
+    server.grant(User::Reader.name(), &json!([read]));
+    server.grant(User::Plugin.name(), &plugin);
 }
 
-fn bind(server: &ApiServer, user: User, rules: &Value) {
-    let (rbac, name) = ("/apis/rbac.authorization.k8s.io/v1", user.name());
-    server.apply(&format!("{rbac}/clusterroles"), &json!({"metadata": {"name": name}, "rules": rules}));
-    let binding = json!({
-        "metadata": {"name": name},
-        "roleRef": {"kind": "ClusterRole", "name": name},
-        "subjects": [{"kind": "User", "name": name}],
-    });
-    server.apply(&format!("{rbac}/clusterrolebindings"), &binding);
-    wait_until("a role to take effect", || {
-        matches!(server.send(user, "GET", "/api/v1/namespaces/default", &Value::Null), Ok((200, _)))
-    });
+impl ApiServer {
+    /// Gives a user a ClusterRole with these rules, and waits until the first of them is in force.
+    pub fn grant(&self, user: &str, rules: &Value) {
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        self.apply(&format!("{rbac}/clusterroles"), &json!({"metadata": {"name": user}, "rules": rules}));
+        let binding = json!({
+            "metadata": {"name": user},
+            "roleRef": {"kind": "ClusterRole", "name": user},
+            "subjects": [{"kind": "User", "name": user}],
+        });
+        self.apply(&format!("{rbac}/clusterrolebindings"), &binding);
+
+        let rule = &rules[0];
+        let action = json!({"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]});
+        let review = json!({"spec": {"user": user, "resourceAttributes": action}});
+        wait_until("a role to take effect", || {
+            self.must("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"]
+                == true
+        });
+    }
 }
