@@ -4,7 +4,7 @@ set -euo pipefail
 
 [ "$(id -u)" != 0 ] || exec "$@"
 
-if ! why=$(unshare --map-root-user --net --mount ip link add a type veth peer name b 2>&1); then
+if ! why=$(unshare --map-root-user --net --mount ip link add name probe type veth 2>&1); then
   cat >&2 <<TEXT
 This needs to create network namespaces and veth pairs, which the kernel refused: $why
 Run it as root, or allow unprivileged user namespaces with whichever of these your system has:
