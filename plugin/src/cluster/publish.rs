@@ -1,0 +1,148 @@
+//! Publishing an endpoint, and withdrawing it.
+
+use futures_util::{join, try_join};
+use serde_json::json;
+use tortie_datastore::kubernetes::{ApiPath, Patched};
+use tortie_datastore::model::Endpoint;
+use tortie_datastore::{Change, Entry, Error as StoreError, Key, Write};
+use tortie_ipam::PodName;
+
+use super::Cluster;
+use super::endpoint::{self, Publication};
+use super::objects::Pod;
+use crate::annotations::PREFIX;
+use crate::config::Policy;
+use crate::error::{Error, Result};
+use crate::state::Record;
+
+const ATTEMPTS: u32 = 8;
+
+/// What is in the store already of all that an ADD will publish.
+#[derive(Default)]
+pub struct Published {
+    endpoint: Option<Entry>,
+    lacks_profile: bool,
+}
+
+/// The pod whose annotations describe this attachment.
+fn annotated_pod(record: &Record) -> Option<&PodName> {
+    record.holder.pod.as_ref().filter(|_| record.attachment().is_primary())
+}
+
+impl Cluster {
+    pub async fn published(&self, record: &Record) -> Result<Published> {
+        let Some(store) = self.endpoint_store().filter(|_| record.host_link.is_some()) else {
+            return Ok(Published::default());
+        };
+        let lacks_profile = async {
+            let key = Key::Profile(record.holder.network.clone());
+            Ok(self.config.policy == Policy::Unset && store.entry(&key).await?.is_none())
+        };
+        let key = endpoint::key(record);
+        let (endpoint, lacks_profile) = try_join!(store.entry(&key), lacks_profile)?;
+        Ok(Published { endpoint, lacks_profile })
+    }
+
+    pub async fn publish(&self, publication: &Publication<'_>, before: Published) -> Result<()> {
+        publication.floating_ips()?;
+        let (stored, annotated) = join!(self.store_endpoint(publication, before), self.annotate(publication));
+        stored.and(self.excuse_annotation(annotated))
+    }
+
+    /// Removes what was published for this container. What a newer sandbox of the pod published stays.
+    pub async fn withdraw(&self, record: &Record) -> Result<()> {
+        let (deleted, cleared) = join!(self.delete_endpoint(record), self.clear_annotations(record));
+        // A right that we lack for good must not keep the address booked for good.
+        let cleared = cleared.or_else(|error| match error {
+            Error::Store(StoreError::Denied(_)) => Ok(log::warn!("the pod's annotations stay: {error}")),
+            other => Err(other),
+        });
+        deleted.and(self.excuse_annotation(cleared))
+    }
+
+    /// Beside another datastore the annotations are a courtesy, and Calico's role there does not allow them.
+    fn excuse_annotation(&self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error @ Error::Store(StoreError::Denied(_))) if !self.is_kubernetes() => log::debug!("{error}"),
+            Err(error) if !self.is_kubernetes() => log::warn!("the pod's annotations are not up to date: {error}"),
+            other => return other,
+        }
+        Ok(())
+    }
+
+    async fn store_endpoint(&self, publication: &Publication<'_>, mut before: Published) -> Result<()> {
+        let Some(store) = self.endpoint_store() else { return Ok(()) };
+        let (record, key) = (publication.record, endpoint::key(publication.record));
+        for _ in 0..ATTEMPTS {
+            let older = before.endpoint.as_ref().and_then(|entry| entry.parse::<Endpoint>().ok());
+            let endpoint = publication.endpoint(self.config.policy, older.map(|stored| stored.value))?;
+            let profile_key = Key::Profile(record.holder.network.clone());
+            let profile = before.lacks_profile.then(|| Write::create(profile_key, &endpoint::profile(&record.holder)));
+            let write = Write::replace(key.clone(), &endpoint, before.endpoint.map(|entry| entry.revision));
+            match store.commit(&profile.into_iter().chain([write]).collect::<Vec<Write>>()).await {
+                Err(StoreError::Conflict(_)) => before = self.published(record).await?,
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        Err(StoreError::Conflict(key).into())
+    }
+
+    async fn delete_endpoint(&self, record: &Record) -> Result<()> {
+        let Some(store) = self.endpoint_store() else { return Ok(()) };
+        let key = endpoint::key(record);
+        for _ in 0..ATTEMPTS {
+            let Some(entry) = store.entry(&key).await? else { return Ok(()) };
+            let owner = entry.parse::<Endpoint>().map(|stored| stored.value.spec.container_id).unwrap_or_default();
+            if !owner.is_empty() && owner != record.holder.container_id {
+                return Ok(());
+            }
+            match store.commit(&[Write { key: key.clone(), change: Change::Delete(entry.revision) }]).await {
+                Err(StoreError::Conflict(_)) => {}
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        Err(StoreError::Conflict(key).into())
+    }
+
+    async fn annotate(&self, publication: &Publication<'_>) -> Result<()> {
+        let Some((name, pod)) = annotated_pod(publication.record).zip(publication.pod) else { return Ok(()) };
+        let Some(api) = self.api()? else { return Ok(()) };
+        let networks = publication.networks();
+        let annotations = [
+            ("containerID", publication.record.holder.container_id.as_str()),
+            ("podIP", networks.first().map_or("", String::as_str)),
+            ("podIPs", &networks.join(",")),
+        ];
+        // The uid keeps these off a new pod of the same name.
+        let patch = endpoint::annotation_patch(&annotations, json!({ "uid": pod.metadata.uid }));
+        match api.patch(&ApiPath::pod_status(&name.namespace, &name.name), &patch).await? {
+            Patched::Applied => Ok(()),
+            _ => Err(Error::TryLater(format!(
+                "pod {name} was deleted while it was being networked; nothing need be done"
+            ))),
+        }
+    }
+
+    async fn clear_annotations(&self, record: &Record) -> Result<()> {
+        let Some(name) = annotated_pod(record) else { return Ok(()) };
+        let Some(api) = self.api()? else { return Ok(()) };
+        for _ in 0..ATTEMPTS {
+            let Some(Pod { metadata, .. }) = api.get(&ApiPath::pod(&name.namespace, &name.name)).await? else {
+                return Ok(());
+            };
+            let annotation =
+                |name: &str| metadata.annotations.get(&format!("{PREFIX}{name}")).filter(|text| !text.is_empty());
+            if annotation("podIP").is_none()
+                || annotation("containerID").is_some_and(|id| *id != record.holder.container_id)
+            {
+                return Ok(());
+            }
+            let unchanged = json!({ "uid": metadata.uid, "resourceVersion": metadata.resource_version });
+            let patch = endpoint::annotation_patch(&[("podIP", ""), ("podIPs", "")], unchanged);
+            if api.patch(&ApiPath::pod_status(&name.namespace, &name.name), &patch).await? != Patched::Conflict {
+                return Ok(());
+            }
+        }
+        Err(Error::TryLater(format!("pod {name} keeps changing; try again")))
+    }
+}

@@ -1,0 +1,120 @@
+//! Names that end up in paths, keys and the kernel, checked once at the door.
+
+use std::fmt;
+use std::str::FromStr;
+
+use tortie_ipam::Holder;
+
+use super::Variables;
+use crate::error::{Error, Result};
+
+const MAX_NAME_LENGTH: usize = 255;
+
+/// One interface of one container on one network.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Attachment {
+    pub network: String,
+    pub container_id: String,
+    pub interface: String,
+}
+
+impl Attachment {
+    pub fn from_environment(network: &str, variables: Variables<'_>) -> Result<Self> {
+        let container_id = variables("CNI_CONTAINERID").unwrap_or_default();
+        check_name(&container_id).map_err(|rule| Error::Environment(format!("CNI_CONTAINERID {rule}")))?;
+        let interface = variables("CNI_IFNAME").unwrap_or_default();
+        // The kernel would expand `%d`.
+        let plain = interface.bytes().all(|byte| byte.is_ascii_graphic() && !b"/:%".contains(&byte));
+        if !plain || !(1..libc::IFNAMSIZ).contains(&interface.len()) || matches!(interface.as_str(), "." | "..") {
+            return Err(Error::Environment(format!(
+                "CNI_IFNAME {interface:?} cannot name an interface; use 1 to 15 ASCII characters, without spaces, /, : or %"
+            )));
+        }
+        Ok(Self { network: network.to_owned(), container_id, interface })
+    }
+
+    pub fn of(holder: &Holder) -> Self {
+        let Holder { network, container_id, interface, .. } = holder;
+        Self { network: network.clone(), container_id: container_id.clone(), interface: interface.clone() }
+    }
+
+    /// Kubernetes and Felix know a pod by this interface alone.
+    pub fn is_primary(&self) -> bool {
+        self.interface == "eth0"
+    }
+}
+
+impl fmt::Display for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of container {} on network {}", self.interface, self.container_id, self.network)
+    }
+}
+
+/// The spec's rule for network names and container ids.
+pub fn check_name(name: &str) -> Result<(), String> {
+    if name.len() > MAX_NAME_LENGTH {
+        return Err(format!("is {} bytes long; use at most {MAX_NAME_LENGTH}", name.len()));
+    }
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+        return Ok(());
+    }
+    Err(format!("{name:?} is not valid; start with a letter or digit, and go on with those or _ . -"))
+}
+
+/// A MAC address that an interface can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mac(pub [u8; 6]);
+
+impl Mac {
+    /// Chosen here, not by the kernel, so that the endpoint can be published while the interface is made.
+    pub fn random() -> Self {
+        let [first, b, c, d, e, f, ..] = uuid::Uuid::new_v4().into_bytes();
+        Self([first & 0xfe | 0x02, b, c, d, e, f])
+    }
+}
+
+impl FromStr for Mac {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let groups: Vec<&str> = text.trim().split([':', '-', '.']).collect();
+        let even = groups.iter().all(|group| group.len() * groups.len() == 12);
+        let bytes = data_encoding::HEXLOWER_PERMISSIVE.decode(groups.concat().as_bytes()).ok().filter(|_| even);
+        match bytes.and_then(|bytes| <[u8; 6]>::try_from(bytes).ok()) {
+            Some(bytes) if bytes[0] & 1 == 0 && bytes != [0; 6] => Ok(Self(bytes)),
+            _ => Err(format!("{text:?} is not a unicast MAC address; write it like 02:42:0a:30:03:09")),
+        }
+    }
+}
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mac_may_be_spelt_in_any_usual_way_but_must_be_unicast() {
+        for text in ["02:42:0A:30:03:09", " 02-42-0a-30-03-09\n", "0242.0a30.0309"] {
+            assert_eq!(text.parse::<Mac>().unwrap().to_string(), "02:42:0a:30:03:09");
+        }
+        for text in
+            ["", "01:00:5e:00:00:01", "00:00:00:00:00:00", "02:42:0a:30:03", "0:242:0a:30:03:09", "é2:42:0a:30:03"]
+        {
+            assert!(text.parse::<Mac>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_leave_its_folder() {
+        for name in ["", "..", "a/b", "a:b", "a b", "-a", &"a".repeat(256)] {
+            assert!(check_name(name).is_err(), "{name}");
+        }
+        assert_eq!(check_name("k8s-pod_network.1"), Ok(()));
+    }
+}

@@ -1,0 +1,126 @@
+//! Every way that a call can fail, and the CNI code of each.
+
+use std::io;
+use std::path::Path;
+
+use tortie_datastore::Error as StoreError;
+use tortie_ipam::Error as IpamError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Each message gives the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Version(String),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    UnknownContainer(String),
+    #[error("{0}")]
+    Environment(String),
+    #[error("cannot {action}: {source}; {}", file_fix(.source))]
+    Io { action: String, source: io::Error },
+    #[error("{0}")]
+    Decode(String),
+    #[error("{0}")]
+    Config(String),
+    #[error("{0}")]
+    TryLater(String),
+    #[error("an ADD could not succeed: {0}")]
+    NotReady(Box<Error>),
+    #[error("{0}")]
+    AlreadyAttached(String),
+    #[error("the kernel refused to {step}: {source}; {}", kernel_fix(.source))]
+    Kernel { step: String, source: io::Error },
+    #[error("{0}; delete the pod so that it is networked afresh")]
+    Broken(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Ipam(#[from] IpamError),
+    #[error("IPAM plugin {plugin:?} {problem}")]
+    DelegateUnusable { plugin: String, problem: String },
+    #[error("IPAM plugin {plugin:?} failed: {message}")]
+    DelegateFailed { plugin: String, code: u32, message: String },
+}
+
+const IO_FAILURE: u32 = 5;
+const INVALID_CONFIG: u32 = 7;
+const TRY_AGAIN_LATER: u32 = 11;
+const DATASTORE_REFUSED: u32 = 104;
+
+impl Error {
+    /// For `map_err` on a file operation.
+    pub fn io<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
+        move |source| Self::Io { action: format!("{verb} {path:?}"), source }
+    }
+
+    pub fn code(&self) -> u32 {
+        match self {
+            Self::Version(_) => 1,
+            Self::Unsupported(_) => 2,
+            Self::UnknownContainer(_) => 3,
+            Self::Environment(_) => 4,
+            Self::Io { .. } => IO_FAILURE,
+            Self::Decode(_) => 6,
+            Self::Config(_) => INVALID_CONFIG,
+            Self::TryLater(_) => TRY_AGAIN_LATER,
+            Self::NotReady(cause) if cause.code() == 51 => 51,
+            Self::NotReady(_) => 50,
+            Self::AlreadyAttached(_) => 100,
+            Self::Kernel { .. } => 102,
+            Self::Broken(_) => 103,
+            Self::Store(error) => store_code(error),
+            Self::Ipam(error) => ipam_code(error),
+            Self::DelegateUnusable { .. } => 105,
+            Self::DelegateFailed { code, .. } => *code,
+        }
+    }
+
+    pub fn is_errno(&self, errno: i32) -> bool {
+        matches!(self, Self::Kernel { source, .. } if source.raw_os_error() == Some(errno))
+    }
+}
+
+fn store_code(error: &StoreError) -> u32 {
+    match error {
+        StoreError::Conflict(_) | StoreError::Unavailable(_) => TRY_AGAIN_LATER,
+        StoreError::Misconfigured(_) => INVALID_CONFIG,
+        StoreError::Io(_) => IO_FAILURE,
+        _ => DATASTORE_REFUSED,
+    }
+}
+
+fn ipam_code(error: &IpamError) -> u32 {
+    match error {
+        IpamError::Store(error) => store_code(error),
+        IpamError::Taken { .. } => 101,
+        IpamError::Host(_) => IO_FAILURE,
+        IpamError::UnusablePool { .. } | IpamError::PoolOverlap { .. } | IpamError::Unassignable { .. } => {
+            INVALID_CONFIG
+        }
+        _ => TRY_AGAIN_LATER,
+    }
+}
+
+fn file_fix(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space there",
+        io::ErrorKind::ReadOnlyFilesystem => "make that file system writable, or use another path",
+        io::ErrorKind::PermissionDenied => "run the plugin as root, or correct the permissions",
+        _ => "check the path",
+    }
+}
+
+fn kernel_fix(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EPERM) => "run the plugin as root",
+        Some(libc::EEXIST) => "something else on the node or in the pod has it: remove that",
+        Some(libc::EOPNOTSUPP) => "load the veth module",
+        Some(libc::ENODEV) => "the interface was removed meanwhile: try again",
+        Some(libc::EAFNOSUPPORT | libc::ENOENT | libc::EACCES) => "if this is IPv6, enable it on the node",
+        Some(libc::EROFS) => "mount /proc/sys writable",
+        _ => "the kernel's log may say more",
+    }
+}

@@ -1,0 +1,60 @@
+//! How a host link is named, and how it says whose it is.
+
+use data_encoding::HEXLOWER;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use tortie_ipam::PodName;
+
+use crate::cni::Attachment;
+
+const ALIAS_PREFIX: &str = "tortie ";
+const MAX_ALIAS_LENGTH: usize = 255;
+
+fn sha1(text: &str) -> String {
+    HEXLOWER.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, text.as_bytes()).as_ref())
+}
+
+/// Felix works out the name of a pod's `eth0` for itself, so that one must be Calico's.
+/// No name can hold a `/`, so the others cannot meet it.
+pub fn host_link_name(prefix: &str, attachment: &Attachment, pod: Option<&PodName>) -> String {
+    let hashed = match pod {
+        Some(pod) if attachment.is_primary() => format!("{}.{}", pod.namespace, pod.name),
+        Some(pod) => format!("{}.{}/{}", pod.namespace, pod.name, attachment.interface),
+        None => format!("/{}/{}", attachment.container_id, attachment.interface),
+    };
+    format!("{prefix}{}", &sha1(&hashed)[..11])
+}
+
+/// Two sandboxes of one pod share a link name. The alias tells which of them has the link.
+pub fn alias(attachment: &Attachment) -> String {
+    let plain = format!("{ALIAS_PREFIX}{} {} {}", attachment.network, attachment.container_id, attachment.interface);
+    if plain.len() <= MAX_ALIAS_LENGTH { plain } else { format!("{ALIAS_PREFIX}{}", sha1(&plain)) }
+}
+
+pub fn is_our_alias(alias: &str) -> bool {
+    alias.starts_with(ALIAS_PREFIX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(container_id: &str, interface: &str, pod: Option<&str>) -> String {
+        let attachment =
+            Attachment { network: "n".into(), container_id: container_id.into(), interface: interface.into() };
+        let pod = pod.map(|name| PodName { namespace: "default".into(), name: name.into() });
+        host_link_name("cali", &attachment, pod.as_ref())
+    }
+
+    #[test]
+    fn a_pods_eth0_has_calicos_name_whatever_its_sandbox() {
+        assert_eq!(name("a", "eth0", Some("nginx")), "calic440f455693");
+        assert_eq!(name("b", "eth0", Some("nginx")), "calic440f455693");
+    }
+
+    #[test]
+    fn other_attachments_do_not_collide() {
+        assert_ne!(name("a", "eth1", Some("web")), name("a", "eth0", Some("web.eth1")));
+        assert_ne!(name("cnitool-77ab12cd", "eth0", None), name("cnitool-77ab12ce", "eth0", None));
+        assert_ne!(name("default.web", "eth1", None), name("a", "eth1", Some("web")));
+    }
+}

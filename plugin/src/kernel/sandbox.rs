@@ -1,0 +1,69 @@
+//! The pod's network namespace.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use netns_rs::NetNs;
+use nix::errno::Errno;
+
+use super::Netlink;
+use crate::error::{Error, Result};
+
+pub struct Sandbox {
+    netns: NetNs,
+    pub netlink: Netlink,
+}
+
+/// The inode that identifies the network namespace that we run in.
+pub fn own_netns() -> Result<u64> {
+    let path = Path::new("/proc/self/ns/net");
+    Ok(fs::metadata(path).map_err(Error::io("read", path))?.ino())
+}
+
+impl Sandbox {
+    pub fn open(path: &str) -> Result<Self> {
+        let unusable = |problem: &str| Error::Environment(format!("CNI_NETNS {path:?} {problem}"));
+        let not_a_netns = || unusable("is not a network namespace; give the path of the container's");
+        let metadata = fs::metadata(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Error::UnknownContainer(format!(
+                "CNI_NETNS {path:?} does not exist; create the container's namespace first"
+            )),
+            _ => unusable(&format!("cannot be read: {error}; check the path")),
+        })?;
+        // Opening a pipe would hang.
+        if !metadata.is_file() {
+            return Err(not_a_netns());
+        }
+        let netns = netns_rs::get_from_path(path)
+            .map_err(|error| unusable(&format!("cannot be opened: {error}; check the path")))?;
+        if netns_rs::get_from_current_thread().is_ok_and(|own| own == netns) {
+            return Err(unusable("is the node's own namespace; give the path of the container's"));
+        }
+        // The socket's task starts later, on the node's side. The socket itself stays in the pod.
+        match inside(&netns, Netlink::open) {
+            Err(error) if error.is_errno(libc::EINVAL) => Err(not_a_netns()),
+            netlink => Ok(Self { netlink: netlink?, netns }),
+        }
+    }
+
+    pub(super) fn fd(&self) -> RawFd {
+        self.netns.file().as_raw_fd()
+    }
+
+    /// Runs `work` in the pod's namespace. It must not wait: the whole thread is there meanwhile.
+    pub(super) fn inside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        inside(&self.netns, work)
+    }
+}
+
+fn inside<T>(netns: &NetNs, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    netns.run(|_| work()).map_err(|error| {
+        let source = match error {
+            netns_rs::Error::SetnsError(errno) => Errno::from_raw(errno as i32).into(),
+            other => io::Error::other(other),
+        };
+        Error::Kernel { step: "enter the container's namespace".to_owned(), source }
+    })?
+}

@@ -1,0 +1,238 @@
+//! ADD: check, read, record the intent, get addresses, then wire and publish. One undo covers every failure.
+
+use std::slice;
+
+use futures_util::{join, try_join};
+
+use super::detach::{self, LINGER_PAUSE, LINGER_POLLS, Presence};
+use super::obtain::{self, Progress, new_holder};
+use super::settle::{Urgency, release_delegated, settle};
+use super::sweep::{Depth, sweep};
+use super::{Context, RELEASE_TIMEOUT, configured_delegate, outline};
+use crate::annotations::Wishes;
+use crate::call::{CALL_TIMEOUT, Target, within};
+use crate::cluster::{Facts, Publication, Published};
+use crate::cni::{Address, CniResult, Interface, Mac, Route, Version};
+use crate::config::{self, Document, Requested};
+use crate::delegate::{Delegate, Subject};
+use crate::error::{Error, Result};
+use crate::kernel::{self, Sandbox, Veth};
+use crate::node::Node;
+use crate::persona::{Dialect, Role};
+use crate::state::{ContainerLocks, Folder, Loaded, Record, RecordName};
+use crate::{addressing, felix};
+
+const IPV6_LEAST_MTU: u32 = 1280;
+
+struct Add<'a> {
+    context: &'a Context<'a>,
+    target: &'a Target,
+    /// Absent when another plugin makes the interface.
+    sandbox: Option<Sandbox>,
+    delegate: Option<Delegate>,
+    requested: Requested,
+}
+
+/// What was learnt before anything was changed.
+struct Plan {
+    facts: Facts,
+    wishes: Wishes,
+    mtu: u32,
+}
+
+pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<CniResult> {
+    let context = &Context::open(node, document, None)?;
+    let requested = Requested::parse(document, &target.args)?;
+    let makes_interface = node.basics.persona.role == Role::Interface;
+    let previous = config::previous_result(document)?.filter(|_| makes_interface);
+    let sandbox = target.netns.as_deref().filter(|_| makes_interface).map(Sandbox::open).transpose()?;
+    let delegate = configured_delegate(node, document)?;
+    delegate.as_ref().map(Delegate::find).transpose()?;
+    let add = Add { context, target, sandbox, delegate, requested };
+
+    let deadline = tokio::time::Instant::now() + CALL_TIMEOUT;
+    let locks = ContainerLocks::open(&node.basics.state_dir)?;
+    let (record, plan, published) = within(CALL_TIMEOUT, add.prepare(&locks)).await?;
+    let progress = Progress::begin(node, record)?;
+    let time_left = deadline.saturating_duration_since(tokio::time::Instant::now());
+    match within(time_left, add.attach(&progress, &plan, published)).await {
+        Ok(result) => {
+            if let Some(pod) = target.args.pod.as_ref().filter(|_| makes_interface) {
+                felix::wait_for_policy(&context.config().felix, pod, &target.attachment.interface).await;
+            }
+            Ok(previous.unwrap_or_default().followed_by(result))
+        }
+        Err(error) => {
+            add.undo(progress.record())
+                .await
+                .unwrap_or_else(|error| log::warn!("undoing it is left to a later call: {error}"));
+            Err(error)
+        }
+    }
+}
+
+impl Add<'_> {
+    async fn prepare(&self, locks: &ContainerLocks) -> Result<(Record, Plan, Published)> {
+        let Context { node, document, cluster } = self.context;
+        let (config, attachment) = (&cluster.config, &self.target.attachment);
+        locks.lock(&RecordName::of(attachment)).await?;
+        self.refuse_second_add().await?;
+        felix::pass_gates(&config.felix, felix::GATE_TIMEOUT).await?;
+        let mtu = if self.sandbox.is_some() { node.mtu(&config.interface).await? } else { 0 };
+
+        let holder =
+            new_holder(attachment, self.target.args.pod.clone(), node.name(&config.node, true)?.text, &node.boot_id);
+        let mut record = outline(node, document, Record::new(holder))?;
+        record.endpoint_namespace = self.target.args.test_namespace.clone();
+        let uses_pod_cidr = self.delegate.as_ref().map_or(config.ipam.uses_pod_cidr(), Delegate::uses_pod_cidr);
+        let (facts, published) = try_join!(
+            cluster.facts(&record.holder, self.delegate.is_none(), uses_pod_cidr, config.datastore.timeout),
+            cluster.published(&record),
+        )?;
+        log::debug!("read the pools and the pod");
+        let wishes = facts.wishes(cluster, attachment.is_primary())?;
+        sweep(self.context, Some(attachment), Depth::Quick).await;
+        Ok((record, Plan { facts, wishes, mtu }, published))
+    }
+
+    /// What a dead or killed ADD of the same attachment left is queued for release instead.
+    async fn refuse_second_add(&self) -> Result<()> {
+        let (node, attachment) = (self.context.node, &self.target.attachment);
+        let attached = || Error::AlreadyAttached(format!("{attachment} already exists; DEL it before adding it again"));
+        match node.state.load(Folder::Attachments, &RecordName::of(attachment))? {
+            Loaded::Whole(older) if older.finished && !self.dies_shortly(&older).await? => return Err(attached()),
+            Loaded::Whole(older) => {
+                detach::remove_link(node, &older, self.sandbox.as_ref()).await?;
+                node.state.enqueue(*older);
+            }
+            Loaded::Newer => return Err(attached()),
+            Loaded::Missing | Loaded::Damaged => {}
+        }
+        match &self.sandbox {
+            Some(sandbox) if sandbox.netlink.link_named(&attachment.interface).await?.is_some() => {
+                Err(Error::AlreadyAttached(format!(
+                    "the container already has an interface {}; DEL it first, or use another CNI_IFNAME",
+                    attachment.interface
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn dies_shortly(&self, older: &Record) -> Result<bool> {
+        let node = self.context.node;
+        for _ in 0..LINGER_POLLS {
+            if detach::is_dead(node, older).await? {
+                return Ok(true);
+            }
+            let Some(sandbox) = &self.sandbox else { break };
+            let is_here = sandbox.netlink.link_named(&older.holder.interface).await?.is_some();
+            if is_here || matches!(detach::host_link(node, older).await?, Presence::Unknowable) {
+                break;
+            }
+            tokio::time::sleep(LINGER_PAUSE).await;
+        }
+        Ok(false)
+    }
+
+    async fn attach(&self, progress: &Progress, plan: &Plan, published: Published) -> Result<CniResult> {
+        let (context, Plan { facts, wishes, .. }) = (self.context, plan);
+        let given = match &self.delegate {
+            Some(delegate) => obtain::from_delegate(delegate.clone(), facts, wishes).await?,
+            None => obtain::from_own_ipam(context, progress, facts, wishes, &self.requested.addresses).await?,
+        };
+        let addresses = given.addresses();
+        log::debug!("got {addresses:?}");
+        let routes = addressing::pod_routes(&addresses, &given.routes, self.keeps_default_routes());
+        progress.note(|record| (record.addresses, record.routes) = (addresses, routes))?;
+        let record = progress.record();
+        context.node.state.index(&record)?;
+        let Some(sandbox) = &self.sandbox else {
+            return progress.note(|record| record.finished = true).map(|()| given);
+        };
+
+        let veth = self.veth(&record, plan)?;
+        let publication = Publication { record: &record, mac: veth.mac, pod: facts.pod.as_ref(), wishes };
+        let (published, wired) =
+            join!(context.cluster.publish(&publication, published), veth.wire(&context.node.netlink, sandbox));
+        let index = wired.and_then(|index| published.map(|()| index))?;
+        log::debug!("wired and published {}", veth.host_name);
+        progress.note(|record| {
+            record.host_link.iter_mut().for_each(|link| link.index = Some(index));
+            record.finished = true;
+        })?;
+        Ok(self.result(&veth, given))
+    }
+
+    fn keeps_default_routes(&self) -> bool {
+        let as_calico_outside_kubernetes =
+            self.context.node.basics.persona.dialect == Dialect::Calico && self.target.args.pod.is_none();
+        self.context.config().interface.include_default_routes
+            || self.delegate.as_ref().is_some_and(|delegate| as_calico_outside_kubernetes || !delegate.is_host_local())
+    }
+
+    fn veth<'r>(&self, record: &'r Record, plan: &Plan) -> Result<Veth<'r>> {
+        let (config, attachment, mtu) = (&self.context.config().interface, &self.target.attachment, plan.mtu);
+        if mtu < IPV6_LEAST_MTU && record.addresses.iter().any(|address| address.is_ipv6()) {
+            return Err(Error::Config(format!(
+                "the MTU is {mtu}, and IPv6 needs {IPV6_LEAST_MTU}; set mtu to that or more"
+            )));
+        }
+        Ok(Veth {
+            host_name: record.host_link.as_ref().map_or("", |link| &link.name),
+            alias: kernel::alias(attachment),
+            pod_name: &record.holder.interface,
+            is_primary: attachment.is_primary(),
+            mac: plan.wishes.mac.or(self.requested.mac).unwrap_or_else(Mac::random),
+            mtu,
+            queues: config.queues,
+            allow_forwarding: config.allow_forwarding,
+            addresses: &record.addresses,
+            routes: &record.routes,
+            replaces_namesake: record.holder.pod.is_some(),
+        })
+    }
+
+    /// What the pod really has, whatever prefix and gateway the IPAM gave.
+    fn result(&self, veth: &Veth<'_>, given: CniResult) -> CniResult {
+        let mtu = Some(veth.mtu).filter(|_| self.context.node.basics.version >= Version::V1_1_0);
+        let end = |name: &str, mac: Mac, sandbox: Option<String>| Interface {
+            name: name.to_owned(),
+            mac: Some(mac.to_string()),
+            mtu,
+            sandbox,
+            ..Interface::default()
+        };
+        let address = |ip: &std::net::IpAddr| Address {
+            interface: Some(1),
+            address: (*ip).into(),
+            gateway: Some(kernel::gateway_for(*ip)),
+        };
+        CniResult {
+            interfaces: vec![
+                end(veth.host_name, kernel::HOST_MAC, None),
+                end(veth.pod_name, veth.mac, self.target.netns.clone()),
+            ],
+            ips: veth.addresses.iter().map(address).collect(),
+            routes: veth.routes.iter().map(|to| Route::new(*to, Some(kernel::gateway_for(to.ip())))).collect(),
+            dns: if given.dns.is_empty() { self.context.config().interface.dns.clone() } else { given.dns },
+        }
+    }
+
+    async fn undo(&self, mut record: Record) -> Result<()> {
+        let Context { node, document, .. } = self.context;
+        let got_addresses = !record.addresses.is_empty();
+        if got_addresses {
+            detach::remove_link(node, &record, self.sandbox.as_ref()).await?;
+        }
+        // Unlike a file after a kill, this record is known to list all that was sent.
+        record.finished = true;
+        let mut entry = node.state.enqueue(record);
+        release_delegated(document, &entry.record, Subject::Inherited).await?;
+        if !got_addresses && entry.record.releases.is_empty() {
+            entry.finish();
+            return Ok(());
+        }
+        within(RELEASE_TIMEOUT, settle(self.context, slice::from_mut(&mut entry), Urgency::OwnCall)).await
+    }
+}

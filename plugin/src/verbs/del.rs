@@ -1,0 +1,62 @@
+//! DEL: remove the link, queue the release, and settle it if the datastore allows.
+
+use std::slice;
+
+use super::settle::{Urgency, release_delegated, settle};
+use super::sweep::{Depth, Sweep};
+use super::{Context, RELEASE_TIMEOUT, detach, stand_in};
+use crate::call::{Target, within};
+use crate::config::Document;
+use crate::delegate::Subject;
+use crate::error::{Error, Result};
+use crate::kernel::Sandbox;
+use crate::node::Node;
+use crate::state::{ContainerLocks, Record, RecordName};
+
+pub async fn del(node: &Node, document: &Document, target: &Target) -> Result<()> {
+    // Where the lock file cannot be opened, no ADD can be in flight.
+    let locks = ContainerLocks::open(&node.basics.state_dir).inspect_err(|error| log::warn!("{error}")).ok();
+    if let Some(locks) = &locks {
+        locks.lock(&RecordName::of(&target.attachment)).await?;
+    }
+    let record = record_of(node, document, target)?;
+    let sandbox =
+        target.netns.as_deref().and_then(|path| Sandbox::open(path).inspect_err(|error| log::debug!("{error}")).ok());
+    detach::remove_link(node, &record, sandbox.as_ref()).await?;
+
+    let mut entry = node.state.enqueue(record);
+    release_delegated(document, &entry.record, Subject::Inherited).await?;
+    let settled = async {
+        let context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
+        settle(&context, slice::from_mut(&mut entry), Urgency::OwnCall).await.map(|()| context)
+    };
+    match settled.await {
+        Ok(context) if locks.is_some() => replay_others(&context, target).await,
+        Ok(_) => {}
+        Err(error) if entry.is_queued => log::warn!("the release is queued for a later call: {error}"),
+        // Succeeding now would lose the address for good.
+        Err(error) => {
+            return Err(Error::TryLater(format!(
+                "the address can be neither released ({error}) nor queued in state_dir; mend either"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn record_of(node: &Node, document: &Document, target: &Target) -> Result<Record> {
+    if let Some(record) =
+        node.state.attached(&target.attachment).inspect_err(|error| log::warn!("{error}")).ok().flatten()
+    {
+        return Ok(record);
+    }
+    let mut record = stand_in(node, document, &target.attachment, target.args.pod.clone())?;
+    record.endpoint_namespace = target.args.test_namespace.clone();
+    Ok(record)
+}
+
+/// The datastore has just answered, so this is a good moment for what earlier calls had to leave.
+async fn replay_others(context: &Context<'_>, target: &Target) {
+    let replay = async { Sweep::new(context, Some(&target.attachment))?.replay(Depth::Quick).await };
+    within(RELEASE_TIMEOUT, replay).await.unwrap_or_else(|error| log::warn!("some releases stay queued: {error}"));
+}

@@ -1,0 +1,81 @@
+//! Finding an attachment's link, and removing it. An address is released only after this.
+
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::kernel::{self, Link, Sandbox};
+use crate::node::Node;
+use crate::state::Record;
+
+/// The kernel takes a moment to remove the links of a namespace that has just been deleted.
+pub(super) const LINGER_POLLS: u32 = 25;
+pub(super) const LINGER_PAUSE: Duration = Duration::from_millis(20);
+
+pub(super) enum Presence {
+    Ours(Link),
+    /// A link has the name, and nothing says whose it is.
+    Unlabelled,
+    /// There is none, or it is a newer sandbox's.
+    Gone,
+    /// Another plugin made the interface, or made it where we cannot see.
+    Unknowable,
+}
+
+pub(super) async fn host_link(node: &Node, record: &Record) -> Result<Presence> {
+    let Some(recorded) = record.host_link.as_ref() else { return Ok(Presence::Unknowable) };
+    let same_boot = record.holder.boot_id == node.boot_id;
+    let found = node.netlink.link_named(&recorded.name).await?;
+    Ok(match found {
+        Some(link) if link.alias == Some(kernel::alias(&record.attachment())) => Presence::Ours(link),
+        _ if same_boot && recorded.netns != node.netns => Presence::Unknowable,
+        Some(link) if !is_labelled(&link) => match recorded.index {
+            // Someone has changed the alias.
+            Some(index) if same_boot && index == link.index => Presence::Ours(link),
+            Some(_) => Presence::Gone,
+            None => Presence::Unlabelled,
+        },
+        _ => Presence::Gone,
+    })
+}
+
+fn is_labelled(link: &Link) -> bool {
+    link.alias.as_deref().is_some_and(kernel::is_our_alias)
+}
+
+/// Whether there is evidence that an attachment is dead. It counts only while its container's lock is held.
+pub(super) async fn is_dead(node: &Node, record: &Record) -> Result<bool> {
+    Ok(record.holder.boot_id != node.boot_id || matches!(host_link(node, record).await?, Presence::Gone))
+}
+
+pub(super) async fn remove_link(node: &Node, record: &Record, sandbox: Option<&Sandbox>) -> Result<()> {
+    if record.host_link.is_none() {
+        return Ok(());
+    }
+    match (host_link(node, record).await?, sandbox) {
+        (Presence::Ours(link), _) => node.netlink.delete_link(&link).await?,
+        (_, Some(sandbox)) => remove_from_inside(node, record, sandbox).await?,
+        (_, None) => {}
+    }
+    if let Some(sandbox) = sandbox.filter(|_| !record.attachment().is_primary()) {
+        for address in &record.addresses {
+            sandbox.netlink.delete_source_rule(*address).await?;
+        }
+    }
+    Ok(())
+}
+
+/// For a link that Calico made, that a kill left without its alias, or that is not where its name would put it.
+async fn remove_from_inside(node: &Node, record: &Record, sandbox: &Sandbox) -> Result<()> {
+    let inner = sandbox.netlink.link_named(&record.holder.interface).await?.filter(|link| link.is_veth);
+    let Some((inner, peer)) = inner.and_then(|link| link.peer.map(|peer| (link, peer))) else { return Ok(()) };
+    let Some(outer) = node.netlink.link_at(peer).await?.filter(|outer| outer.peer == Some(inner.index)) else {
+        return Ok(());
+    };
+    let is_ours = if is_labelled(&outer) {
+        outer.alias == Some(kernel::alias(&record.attachment()))
+    } else {
+        // The delegate is about to free this container's address, so whichever plugin's link has it must go.
+        outer.name.starts_with(&node.basics.link_prefix) || (record.is_stand_in() && record.delegate.is_some())
+    };
+    if is_ours { sandbox.netlink.delete_link(&inner).await } else { Ok(()) }
+}

@@ -1,0 +1,120 @@
+//! GC: remove every attachment of this network on this node that the runtime does not list.
+
+use std::collections::BTreeSet;
+
+use tortie_ipam::Allocation;
+
+use super::obtain::attachment_of;
+use super::sweep::{Depth, Sweep};
+use super::{Context, configured_delegate, detach, stand_in};
+use crate::cni::{Attachment, Command};
+use crate::config::{self, Document, IpamPlugin};
+use crate::delegate::Subject;
+use crate::error::Result;
+use crate::node::Node;
+use crate::state::{Folder, Loaded, Record, RecordName};
+
+struct Collector<'a> {
+    context: &'a Context<'a>,
+    sweep: Sweep<'a>,
+    /// The records that there were when the call began. The runtime's list cannot speak for any later one.
+    known: Vec<Record>,
+}
+
+pub async fn gc(node: &Node, document: &Document) -> Result<()> {
+    let context = &Context::open(node, document, None)?;
+    let valid = config::valid_attachments(document, &node.basics.network)?;
+    let collector = Collector::new(context)?;
+    // Each step runs whatever became of those before it.
+    let mut outcomes = Vec::new();
+    if let Some(valid) = &valid {
+        outcomes.push(collector.retire_unlisted(valid).await);
+    }
+    outcomes.push(collector.sweep.retire_dead(Depth::Thorough).await);
+    outcomes.push(collector.sweep.replay(Depth::Thorough).await);
+    if let Some(valid) = valid.as_ref().filter(|_| matches!(node.basics.ipam, IpamPlugin::Own(_))) {
+        outcomes.push(collector.release_unrecorded(valid).await);
+    }
+    if let Some(delegate) = configured_delegate(node, document)? {
+        outcomes.push(delegate.forward(Command::Gc, Subject::Inherited).await);
+    }
+    outcomes.into_iter().collect()
+}
+
+impl<'a> Collector<'a> {
+    fn new(context: &'a Context<'a>) -> Result<Self> {
+        let (node, sweep) = (context.node, Sweep::new(context, None)?);
+        let mut known = Vec::new();
+        for name in node.state.list(Folder::Attachments, &node.basics.network)? {
+            if let Loaded::Whole(record) = node.state.load(Folder::Attachments, &name)? {
+                known.push(*record);
+            }
+        }
+        Ok(Self { context, sweep, known })
+    }
+
+    async fn retire_unlisted(&self, valid: &BTreeSet<Attachment>) -> Result<()> {
+        let node = self.context.node;
+        let mut outcome = Ok(());
+        for record in self.known.iter().filter(|record| !valid.contains(&record.attachment())) {
+            let attachment = record.attachment();
+            // A record that has changed belongs to an ADD that was in flight.
+            if !self.sweep.try_lock(&RecordName::of(&attachment))?
+                || node.state.attached(&attachment)?.as_ref() != Some(record)
+            {
+                continue;
+            }
+            match detach::remove_link(node, record, None).await {
+                Ok(()) => {
+                    log::info!("reclaiming {attachment}, which the runtime does not list");
+                    node.state.enqueue(record.clone());
+                }
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+
+    /// Frees what the node's blocks hold for unlisted containers that have no record: lost ones, and Calico's.
+    async fn release_unrecorded(&self, valid: &BTreeSet<Attachment>) -> Result<()> {
+        let Context { node, cluster, .. } = self.context;
+        let name = node.name(&cluster.config.node, true)?;
+        let held = tortie_ipam::held_in_blocks_of(cluster.store()?, &name.text).await?;
+        let mut orphans: Vec<Record> = Vec::new();
+        for allocation in &held {
+            let Some(mut record) = self.orphan(allocation, valid).await? else { continue };
+            log::info!("reclaiming {}, whose container the runtime does not list", allocation.address);
+            match orphans.iter_mut().find(|known| known.attachment() == record.attachment()) {
+                Some(known) => known.releases.append(&mut record.releases),
+                None => orphans.push(record),
+            }
+        }
+        orphans.into_iter().for_each(|record| drop(node.state.enqueue(record)));
+        self.sweep.replay(Depth::Thorough).await
+    }
+
+    async fn orphan(&self, allocation: &Allocation, valid: &BTreeSet<Attachment>) -> Result<Option<Record>> {
+        let node = self.context.node;
+        let Some(attachment) = attachment_of(allocation).filter(|found| found.network == node.basics.network) else {
+            return Ok(None);
+        };
+        let is_listed = match allocation.interface() {
+            Some(_) => valid.contains(&attachment),
+            None => valid.iter().any(|listed| listed.container_id == attachment.container_id),
+        };
+        let name = RecordName::of(&attachment);
+        if is_listed || !self.sweep.try_lock(&name)? || node.state.load(Folder::Attachments, &name)? != Loaded::Missing
+        {
+            return Ok(None);
+        }
+        let mut record = stand_in(node, self.context.document, &attachment, allocation.pod())?;
+        detach::remove_link(node, &record, None).await?;
+        // A link that we cannot prove to be this container's stays, and so does its address.
+        if node.is_live(allocation.address).await? {
+            return Ok(None);
+        }
+        record.holder.node = allocation.node().unwrap_or_default().to_owned();
+        (record.releases, record.finished) = (vec![allocation.release()], true);
+        Ok(Some(record))
+    }
+}

@@ -1,0 +1,69 @@
+//! The CNI commands.
+
+mod add;
+mod check;
+mod del;
+mod detach;
+mod gc;
+mod obtain;
+mod settle;
+mod status;
+mod sweep;
+
+pub use add::add;
+pub use check::check;
+pub use del::del;
+pub use gc::gc;
+pub use obtain::new_holder;
+pub use status::status;
+
+use std::time::Duration;
+
+use tortie_ipam::PodName;
+
+use crate::cluster::Cluster;
+use crate::cni::{Attachment, process_variables};
+use crate::config::{Config, Document, IpamPlugin};
+use crate::delegate::Delegate;
+use crate::error::Result;
+use crate::node::Node;
+use crate::persona::Role;
+use crate::state::Record;
+
+/// The longest that DEL, or the undoing of a failed ADD, waits for the datastore.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What a command works with, once its config is known to be good.
+struct Context<'a> {
+    node: &'a Node,
+    document: &'a Document,
+    cluster: Cluster,
+}
+
+impl<'a> Context<'a> {
+    fn open(node: &'a Node, document: &'a Document, timeout: Option<Duration>) -> Result<Self> {
+        let config = Config::parse(document, &node.basics, &process_variables)?;
+        Ok(Self { node, document, cluster: Cluster::connect(&node.basics, config, timeout)? })
+    }
+
+    fn config(&self) -> &Config {
+        &self.cluster.config
+    }
+}
+
+/// The IPAM plugin that the config names, if it is not ours.
+fn configured_delegate(node: &Node, document: &Document) -> Result<Option<Delegate>> {
+    matches!(node.basics.ipam, IpamPlugin::Delegate(_)).then(|| Delegate::new(document, None)).transpose()
+}
+
+/// A record for an attachment that has none, as this config would have made it.
+fn stand_in(node: &Node, document: &Document, attachment: &Attachment, pod: Option<PodName>) -> Result<Record> {
+    outline(node, document, Record::unknown(attachment, pod))
+}
+
+/// Adds to a record what follows from the config alone.
+fn outline(node: &Node, document: &Document, mut record: Record) -> Result<Record> {
+    record.delegate = configured_delegate(node, document)?.and_then(|delegate| delegate.ipam());
+    let link = node.host_link_name(&record.attachment(), record.holder.pod.as_ref());
+    Ok(if node.basics.persona.role == Role::Interface { record.with_host_link(link, node.netns) } else { record })
+}

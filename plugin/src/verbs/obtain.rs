@@ -1,0 +1,210 @@
+//! Getting an attachment its addresses, from our IPAM or another.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::IpAddr;
+use std::slice;
+
+use tortie_datastore::model::Labels;
+use tortie_ipam::{Allocation, Error as IpamError, Holder, Host, Lease, Need, PodName, Range, Survey};
+
+use super::sweep::{Depth, Sweep, sweep};
+use super::{Context, stand_in};
+use crate::addressing;
+use crate::annotations::{self, Wishes};
+use crate::cluster::Facts;
+use crate::cni::{Address, Attachment, CniResult, Dns, Route};
+use crate::config::{IpamPlugin, read_text_file};
+use crate::delegate::Delegate;
+use crate::error::{Error, Result};
+use crate::node::Node;
+use crate::persona::{Dialect, Persona, Role};
+use crate::state::{Journal, Record, RecordName};
+
+pub fn new_holder(attachment: &Attachment, pod: Option<PodName>, node: String, boot_id: &str) -> Holder {
+    let Attachment { network, container_id, interface } = attachment.clone();
+    let attempt = format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
+    Holder { network, container_id, interface, node, pod, boot_id: boot_id.to_owned(), attempt }
+}
+
+/// An ADD's record, kept in step with its file.
+pub(super) struct Progress {
+    journal: Journal,
+    record: RefCell<Record>,
+}
+
+impl Progress {
+    pub fn begin(node: &Node, record: Record) -> Result<Self> {
+        Ok(Self { journal: node.state.begin(&record)?, record: RefCell::new(record) })
+    }
+
+    pub fn note(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        change(&mut self.record.borrow_mut());
+        self.journal.append(&self.record.borrow())
+    }
+
+    pub fn record(&self) -> Record {
+        self.record.borrow().clone()
+    }
+}
+
+/// This node, as the IPAM sees it.
+pub(super) struct ThisNode<'a> {
+    pub context: &'a Context<'a>,
+    /// Absent when only looking.
+    pub progress: Option<&'a Progress>,
+}
+
+impl Host for ThisNode<'_> {
+    async fn is_live(&self, address: IpAddr) -> io::Result<bool> {
+        self.context.node.is_live(address).await.map_err(io::Error::other)
+    }
+
+    fn intend(&self, leases: &[Lease]) -> io::Result<()> {
+        let Some(progress) = self.progress else { return Ok(()) };
+        let noted = progress.note(|record| {
+            for lease in leases {
+                if !record.releases.contains(&lease.release) {
+                    record.releases.push(lease.release.clone());
+                }
+            }
+        });
+        // After a power cut the node looks through its own blocks. Only the record leads to another's.
+        let borrowed = leases.iter().any(|lease| lease.borrowed);
+        noted.and_then(|()| if borrowed { progress.journal.sync() } else { Ok(()) }).map_err(io::Error::other)
+    }
+
+    async fn reclaiming(&self, allocation: &Allocation) {
+        log::info!("reclaiming {}, which was given out before the node's last boot", allocation.address);
+        withdraw_for(self.context, allocation).await.unwrap_or_else(|error| log::warn!("its endpoint stays: {error}"));
+    }
+}
+
+/// Whose an allocation is. Calico's do not say which interface, and it gives a pod only the one.
+pub(super) fn attachment_of(allocation: &Allocation) -> Option<Attachment> {
+    let (network, container_id) = allocation.container()?;
+    let interface = allocation.interface().unwrap_or("eth0").to_owned();
+    Some(Attachment { network: network.to_owned(), container_id: container_id.to_owned(), interface })
+}
+
+async fn withdraw_for(context: &Context<'_>, allocation: &Allocation) -> Result<()> {
+    let Some(attachment) = attachment_of(allocation) else { return Ok(()) };
+    let node = context.node;
+    if node.state.attached(&attachment)?.is_some_and(|record| record.holder.boot_id == node.boot_id) {
+        return Ok(());
+    }
+    let mut record = stand_in(node, context.document, &attachment, allocation.pod())?;
+    record.holder.node = allocation.node().unwrap_or_default().to_owned();
+    context.cluster.withdraw(&record).await
+}
+
+/// What is to be asked of our own IPAM.
+pub(super) struct Request<'a> {
+    pub survey: &'a Survey,
+    pub needs: Vec<Need>,
+    sets: Vec<Vec<Range>>,
+}
+
+impl<'a> Request<'a> {
+    pub async fn new(
+        context: &Context<'_>,
+        facts: &'a Facts,
+        wishes: &Wishes,
+        requested: &[IpAddr],
+        namespace: Option<&Labels>,
+    ) -> Result<Self> {
+        let (store, config) = (context.cluster.store()?, &context.config().ipam);
+        let survey = facts.survey.as_ref().ok_or_else(|| Error::Config("ipam.type is missing; set it".to_owned()))?;
+        let ranges_apply =
+            context.node.basics.ipam != IpamPlugin::Own(Dialect::Calico) || !survey.has_pools_made_by_others();
+        if !ranges_apply && !config.range_sets.is_empty() {
+            log::warn!("calico-ipam ignores ipam.subnet and ipam.ranges; use tortie-ipam for them to apply");
+        }
+        let sets =
+            if ranges_apply { addressing::range_sets(config, |family| facts.pod_cidr(family))? } else { Vec::new() };
+        let demands = addressing::demands(config, &sets, wishes, requested)?;
+        Ok(Self { survey, needs: survey.needs(store, &demands, namespace).await?, sets })
+    }
+}
+
+pub(super) async fn from_delegate(delegate: Delegate, facts: &Facts, wishes: &Wishes) -> Result<CniResult> {
+    for (name, addresses) in [("ipAddrs", &wishes.addresses), ("ipAddrsNoIpam", &wishes.unbooked_addresses)] {
+        if !addresses.is_empty() {
+            return Err(annotations::invalid(name, "it needs ipam.type tortie-ipam or calico-ipam; remove it"));
+        }
+    }
+    delegate.with_pod_cidrs(|family| facts.pod_cidr(family))?.add().await
+}
+
+pub(super) async fn from_own_ipam(
+    context: &Context<'_>,
+    progress: &Progress,
+    facts: &Facts,
+    wishes: &Wishes,
+    requested: &[IpAddr],
+) -> Result<CniResult> {
+    let (config, basics) = (&context.config().ipam, &context.node.basics);
+    let read_dns = |path| read_text_file(path).map_err(Error::io("read ipam.resolvConf", path));
+    let dns = config.resolv_conf.as_deref().map(read_dns).transpose()?.map(|text| Dns::from_resolv_conf(&text));
+    let routes = if basics.ipam == IpamPlugin::Own(Dialect::Calico) { Vec::new() } else { config.routes.clone() };
+    let mut result = CniResult { routes, dns: dns.unwrap_or_default(), ..CniResult::default() };
+    if !wishes.unbooked_addresses.is_empty() {
+        let alone = |address: &IpAddr| Address { interface: None, address: (*address).into(), gateway: None };
+        result.ips = wishes.unbooked_addresses.iter().map(alone).collect();
+        return Ok(result);
+    }
+    let request = Request::new(context, facts, wishes, requested, Some(facts.namespace_labels())).await?;
+    let leases = assign(context, progress, &request).await?;
+    // Calico's interface plugin adds the host route only if the IPAM's result has routes.
+    let as_calico = basics.persona == Persona { role: Role::Ipam, dialect: Dialect::Calico };
+    for lease in &leases {
+        let address =
+            addressing::reported(lease, &request.sets, if as_calico { lease.release.block } else { lease.pool });
+        result.routes.extend(as_calico.then(|| Route::new(address.address, None)));
+        result.ips.push(address);
+    }
+    Ok(result)
+}
+
+/// Before giving up for want of an address, frees all that the node's dead sandboxes hold.
+async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_>) -> Result<Vec<Lease>> {
+    let (store, holder) = (context.cluster.store()?, progress.record().holder);
+    let host = ThisNode { context, progress: Some(progress) };
+    // A dual-stack pod may have to get each family back from its older sandbox.
+    let mut second_chances = request.needs.len();
+    loop {
+        let turn = context.cluster.take_turn().await?;
+        let error = match tortie_ipam::assign(store, &host, request.survey, &holder, &request.needs).await {
+            Err(error @ (IpamError::Exhausted { .. } | IpamError::Taken { .. })) if second_chances > 0 => error,
+            outcome => return Ok(outcome?),
+        };
+        drop(turn);
+        second_chances -= 1;
+        match &error {
+            IpamError::Taken { allocation: Some(taken), .. } => evict_older_sandbox(context, &holder, taken).await?,
+            IpamError::Exhausted { .. } => second_chances = 0,
+            _ => {}
+        }
+        sweep(context, Some(&Attachment::of(&holder)), Depth::Thorough).await;
+    }
+}
+
+/// A pod's new sandbox takes its host link in any case. To hand a fixed address over, that must come first.
+async fn evict_older_sandbox(context: &Context<'_>, holder: &Holder, taken: &Allocation) -> Result<()> {
+    let (node, ours) = (context.node, Attachment::of(holder));
+    let same_pod = holder.pod.is_some() && taken.pod() == holder.pod && taken.node() == Some(&holder.node);
+    let older = attachment_of(taken).filter(|older| same_pod && older.interface == ours.interface);
+    let Some(older) = older.filter(|_| node.basics.persona.role == Role::Interface) else { return Ok(()) };
+    let guard = Sweep::new(context, Some(&ours))?;
+    if taken.attempt() == Some(&holder.attempt) || !guard.try_lock(&RecordName::of(&older))? {
+        return Ok(());
+    }
+    if let Some(link) = node.netlink.link_named(&node.host_link_name(&ours, holder.pod.as_ref())).await? {
+        node.netlink.delete_link(&link).await?;
+    }
+    // One of ours has a record, and the sweep that follows finds it dead.
+    if !node.is_live(taken.address).await? {
+        tortie_ipam::release(context.cluster.store()?, slice::from_ref(&taken.release())).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Finishing with detached records: their endpoints are withdrawn and their addresses released. Safe to repeat.
+
+use futures_util::future::{join_all, try_join_all};
+use tortie_ipam::{Allocation, Release};
+
+use super::Context;
+use super::detach::{LINGER_PAUSE, LINGER_POLLS};
+use crate::cni::Command;
+use crate::config::Document;
+use crate::delegate::{Delegate, Subject};
+use crate::error::{Error, Result};
+use crate::node::{Node, NodeName};
+use crate::state::{Entry, Record};
+
+/// How much a release may wait for the kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    OwnCall,
+    InPassing,
+}
+
+pub(super) async fn release_delegated(document: &Document, record: &Record, subject: Subject<'_>) -> Result<()> {
+    match &record.delegate {
+        Some(ipam) => Delegate::new(document, Some(ipam))?.forward(Command::Del, subject).await,
+        None => Ok(()),
+    }
+}
+
+/// The record of a later ADD of the same attachment, whose endpoint and addresses must be left alone.
+pub(super) fn successor(node: &Node, record: &Record) -> Result<Option<Record>> {
+    Ok(node.state.attached(&record.attachment())?.filter(|live| live.holder.attempt != record.holder.attempt))
+}
+
+/// Does the datastore's part for each entry, and removes those that are done. The caller holds their containers'
+/// locks. Returns the first failure, after doing all that it can.
+pub(super) async fn settle(context: &Context<'_>, entries: &mut [Entry], urgency: Urgency) -> Result<()> {
+    context.cluster.check_unlocked().await?;
+    let mut outcomes = join_all(entries.iter_mut().map(|entry| prepare(context, entry, urgency))).await;
+    let prepared = entries.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+    let releases: Vec<Release> = prepared.flat_map(|(entry, _)| entry.record.releases.clone()).collect();
+    let mut corrupt = Vec::new();
+    if !releases.is_empty() {
+        let _turn = context.cluster.take_turn().await?;
+        corrupt = tortie_ipam::release(context.cluster.store()?, &releases).await?;
+    }
+    for (entry, outcome) in entries.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_ok()) {
+        match entry.record.releases.iter().find(|release| corrupt.contains(&release.block)) {
+            Some(stuck) => *outcome = Err(Error::TryLater(format!("block {} is corrupt; repair it", stuck.block))),
+            None => entry.finish(),
+        }
+    }
+    outcomes.into_iter().collect()
+}
+
+async fn prepare(context: &Context<'_>, entry: &mut Entry, urgency: Urgency) -> Result<()> {
+    let successor = successor(context.node, &entry.record)?;
+    let name = match entry.record.holder.node.as_str() {
+        "" => context.node.name(&context.config().node, false)?,
+        recorded => NodeName { text: recorded.to_owned(), is_guess: false },
+    };
+    let mut node_name = name.text.clone();
+    if !entry.record.finished && entry.record.delegate.is_none() && context.config().datastore.kind.is_some() {
+        let found = find_unrecorded(context, &entry.record, successor.as_ref(), &name).await?;
+        for allocation in &found {
+            wait_until_unrouted(context.node, allocation, urgency).await?;
+            node_name = allocation.node().map_or(node_name, str::to_owned);
+        }
+        if !found.is_empty() {
+            entry.record.releases.extend(found.iter().map(Allocation::release));
+            // Once the block is written the handle no longer leads to them, and a kill then would strand the handle.
+            entry.save().unwrap_or_else(|error| log::warn!("{error}"));
+        }
+    }
+    entry.record.holder.node = node_name;
+    if entry.record.host_link.is_some() && successor.is_none() {
+        context.cluster.withdraw(&entry.record).await?;
+    }
+    Ok(())
+}
+
+/// The allocations of an attachment whose record is cut short, lost, or was never made because Calico added it.
+async fn find_unrecorded(
+    context: &Context<'_>,
+    record: &Record,
+    successor: Option<&Record>,
+    name: &NodeName,
+) -> Result<Vec<Allocation>> {
+    let (holder, store) = (&record.holder, context.cluster.store()?);
+    let oldest_style =
+        holder.pod.as_ref().map_or(holder.container_id.clone(), |pod| format!("{}.{}", pod.namespace, pod.name));
+    let handles: Vec<String> =
+        [holder.handle()].into_iter().chain(record.is_stand_in().then_some(oldest_style)).collect();
+    let held = try_join_all(handles.iter().map(|handle| tortie_ipam::held_by_handle(store, handle))).await?;
+
+    let is_its = |found: &Allocation| {
+        // Container ids outside Kubernetes can repeat from node to node.
+        let here = found.node().is_none_or(|node| node == name.text)
+            || (name.is_guess && holder.pod.is_some() && found.pod() == holder.pod);
+        let this_add = match found.attempt() {
+            Some(attempt) => {
+                let is_this_container = found.container() == Some((&holder.network, &holder.container_id));
+                let is_successors = successor.is_some_and(|live| live.holder.attempt == attempt);
+                is_this_container && found.interface() == Some(&holder.interface) && !is_successors
+            }
+            None => record.is_stand_in(),
+        };
+        here && this_add && !record.releases.contains(&found.release())
+    };
+    Ok(held.into_iter().flatten().filter(is_its).collect())
+}
+
+/// With no record of its link, the route is the only sign that an address is still in use.
+async fn wait_until_unrouted(node: &Node, allocation: &Allocation, urgency: Urgency) -> Result<()> {
+    let mut polls_left = if urgency == Urgency::OwnCall { LINGER_POLLS } else { 0 };
+    while node.netlink.link_holding(allocation.address).await?.is_some() {
+        if polls_left == 0 {
+            return Err(Error::TryLater(format!(
+                "{} is still routed to a pod; it is freed once that is gone",
+                allocation.address
+            )));
+        }
+        polls_left -= 1;
+        tokio::time::sleep(LINGER_PAUSE).await;
+    }
+    Ok(())
+}
