@@ -15,6 +15,7 @@ pub mod model;
 mod settings;
 mod store;
 mod text;
+mod tls;
 
 pub use backend::{Backend, Change, Detail, Entry, Page, Revision, Write};
 pub use error::Error;

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use crate::{Detail, Error, Scope, Store, Write};
 
-/// The most objects on one page. A full block is some 20 kB; every other value is under 2 kB.
+/// How far a server may run ahead of our reading. The default would let a whole page pile up beside its copy.
+pub const STREAM_WINDOW: u32 = 256 << 10;
+
+/// The most objects on one page. A full block is over 20 kB; other values are about 1 kB.
 pub fn page_size(scope: &Scope, detail: Detail) -> usize {
     match (scope, detail) {
-        (Scope::Blocks, Detail::Values) => 64,
+        (Scope::Blocks, Detail::Values) => 32,
         (_, Detail::Values) => 256,
         (_, Detail::Keys) => 512,
     }

@@ -56,6 +56,11 @@ impl Authority {
         self.issue(&params)
     }
 
+    /// Signs a certificate body that rcgen cannot make.
+    pub fn sign(&self, body: &[u8]) -> Vec<u8> {
+        rcgen::SigningKey::sign(self.issuer.key(), body).unwrap()
+    }
+
     fn issue(&self, params: &CertificateParams) -> Identity {
         let (key, dir) = (KeyPair::generate().unwrap(), TempDir::new_in(self.dir.path()).unwrap().keep());
         let identity = Identity { cert_file: dir.join("tls.crt"), key_file: dir.join("tls.key") };

@@ -14,7 +14,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::endpoints::{self, Dialer};
+use super::dialer::Dialer;
+use super::endpoints;
 use super::fault::Fault;
 use super::session::Session;
 use super::srv;
@@ -48,7 +49,7 @@ impl Cluster {
         let misconfigured = |message: &str| Err(Error::Misconfigured(message.to_owned()));
         let (first, members) = match (urls.first(), domain) {
             (Some(url), None) => {
-                let session = Arc::new(Session::new(url, dialer.endpoint(url)?));
+                let session = Arc::new(Session::new(url, dialer.route(url)?));
                 // The first requests serve as the probe, unless that could waste a login on an endpoint that loses.
                 (Some(session).filter(|_| settings.user.is_none() || urls.len() == 1), Members::Listed(urls))
             }
@@ -217,7 +218,7 @@ impl Cluster {
         }
         self.note_try(url);
         let outcome = async {
-            let session = Session::new(url, self.dialer.endpoint(url).map_err(Fault::Final)?);
+            let session = Session::new(url, self.dialer.route(url).map_err(Fault::Final)?);
             session.probe().await.map(|()| Arc::new(session))
         };
         (url, failures, outcome.await)

@@ -1,11 +1,4 @@
-//! From the settings as typed to endpoints that can be dialled.
-
-use std::path::Path;
-use std::time::Duration;
-
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+//! From the settings as typed to clean URLs.
 
 use crate::{Error, EtcdSettings, text};
 
@@ -48,57 +41,5 @@ fn clean(typed: &str, secure: bool) -> Option<String> {
             Some(format!("{implied}://{address}:{DEFAULT_PORT}"))
         }
         None => Some(format!("{implied}://{address}")),
-    }
-}
-
-/// What every connection is made with.
-pub struct Dialer {
-    tls: ClientTlsConfig,
-    timeout: Duration,
-}
-
-impl Dialer {
-    pub fn new(settings: &EtcdSettings, timeout: Duration) -> Result<Self, Error> {
-        let tls = match &settings.ca_file {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem::<CertificateDer>(
-                "etcd CA file",
-                path,
-                "certificate",
-            )?)),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        let tls = match (&settings.cert_file, &settings.key_file) {
-            (Some(certificate), Some(key)) => tls.identity(Identity::from_pem(
-                read_pem::<CertificateDer>("etcd certificate file", certificate, "certificate")?,
-                read_pem::<PrivateKeyDer>("etcd key file", key, "unencrypted private key")?,
-            )),
-            (None, None) => tls,
-            _ => return Err(Error::Misconfigured("set both etcd_cert_file and etcd_key_file, or neither".to_owned())),
-        };
-        Ok(Self { tls, timeout })
-    }
-
-    pub fn endpoint(&self, url: &str) -> Result<Endpoint, Error> {
-        let unusable = |fix: &str, error: tonic::transport::Error| {
-            Error::Misconfigured(format!("cannot use etcd at {url}: {}; {fix}", text::root_cause(&error)))
-        };
-        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| unusable("correct the address", error))?;
-        let endpoint = endpoint.connect_timeout(self.timeout).tcp_nodelay(true);
-        if !url.starts_with("https:") {
-            return Ok(endpoint);
-        }
-        // rustls wants an IPv6 address without the URL's brackets.
-        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        endpoint.tls_config(self.tls.clone().domain_name(host)).map_err(|error| {
-            unusable("check etcd_ca_cert_file, and that etcd_key_file belongs to etcd_cert_file", error)
-        })
-    }
-}
-
-fn read_pem<T: PemObject>(role: &str, path: &Path, wanted: &str) -> Result<Vec<u8>, Error> {
-    let pem = text::read_setting(role, path)?;
-    match T::from_pem_slice(&pem) {
-        Ok(_) => Ok(pem),
-        Err(_) => Err(Error::Misconfigured(format!("the {role} {path:?} holds no {wanted} in PEM form; replace it"))),
     }
 }

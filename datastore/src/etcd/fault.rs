@@ -3,7 +3,8 @@
 use tonic::{Code, Status};
 
 use crate::Error;
-use crate::text::{self, TlsFault};
+use crate::text;
+use crate::tls::TlsFault;
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -40,10 +41,10 @@ impl Fault {
         let rejected = |fix: &str| Self::Final(Error::Rejected(format!("etcd at {url} said {said:?}; {fix}")));
         match status.code() {
             Code::PermissionDenied => denied("grant the user readwrite on the prefix /calico/"),
-            Code::Unauthenticated => denied("check ETCD_USERNAME and ETCD_PASSWORD"),
-            _ if said.contains("authentication failed") => denied("check ETCD_USERNAME and ETCD_PASSWORD"),
+            Code::Unauthenticated => denied("check etcd_username and etcd_password"),
+            _ if said.contains("authentication failed") => denied("check etcd_username and etcd_password"),
             _ if said.contains("user name is empty") => {
-                denied("set ETCD_USERNAME and ETCD_PASSWORD, or a client certificate")
+                denied("set etcd_username and etcd_password, or a client certificate")
             }
             _ if said.contains("database space exceeded") => {
                 rejected("compact and defragment it, then disarm the alarm")

@@ -32,3 +32,26 @@ fn folder(location: &Location) -> String {
     let escaped = location.names.iter().map(|name| name.replace('%', "%25").replace('/', "%2F"));
     escaped.fold(format!("/{}/", location.folder), |path, name| path + &name + "/")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_names_give_a_key_in_their_scopes_range_that_leads_back_to_them(
+            namespace in "(a|/|%|2F|25){0,6}",
+            name in "(a|/|%|2F|25|网){0,6}",
+        ) {
+            let key = Key::Endpoint { namespace, name };
+            let (path, prefix) = (path_of(&key), prefix_of(&Scope::Endpoints));
+            prop_assert!(prefix <= path && path < end_of(&prefix));
+            prop_assert_eq!(key_at(&Scope::Endpoints, &prefix, &path), Some(key));
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! etcd v3, under Calico's keys. An object's revision is its key's `mod_revision`.
 
 mod cluster;
+mod dialer;
 mod endpoints;
 mod fault;
 mod keys;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use etcd_client::{Channel, Client, ConnectOptions, GetOptions, KvClient};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
-use tonic::transport::Endpoint;
 
+use super::dialer::Route;
 use super::fault::Fault;
 use crate::Secret;
 
@@ -17,7 +17,7 @@ const LARGEST_REPLY: usize = 128 << 20;
 
 pub struct Session {
     pub url: String,
-    endpoint: Endpoint,
+    route: Route,
     client: OnceCell<Client>,
     /// A refusal is kept too: checking a wrong password costs the server as much as a right one.
     login: OnceCell<Result<(), Fault>>,
@@ -27,10 +27,10 @@ pub struct Session {
 
 impl Session {
     /// Dials on first use.
-    pub fn new(url: &str, endpoint: Endpoint) -> Self {
+    pub fn new(url: &str, route: Route) -> Self {
         Self {
             url: url.to_owned(),
-            endpoint,
+            route,
             client: OnceCell::new(),
             login: OnceCell::new(),
             last_answer: Mutex::new(None),
@@ -81,7 +81,7 @@ impl Session {
         let open = || {
             // A member with no leader then says so at once, instead of holding the request.
             let options = ConnectOptions::new().with_require_leader(true).with_auto_token_refresh(true);
-            Client::from_channel(Channel::Tonic(self.endpoint.connect_lazy()), Some(options))
+            Client::from_channel(Channel::Tonic(self.route.channel()), Some(options))
         };
         self.client.get_or_try_init(open).await.map_err(|error| Fault::of(&self.url, &error))
     }

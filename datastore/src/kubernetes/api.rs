@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::exchange::{Reply, Request};
 use super::{ApiPath, config, transport};
 use crate::limits::backoff;
-use crate::text::{self, TlsFault};
+use crate::text;
+use crate::tls::TlsFault;
 use crate::{Error, KubernetesSettings};
 
 /// A client of the API server. Clones share one connection.
@@ -35,9 +36,9 @@ impl Api {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn new(settings: &KubernetesSettings, timeout: Duration) -> Result<Self, Error> {
-        let (config, authorization) = config::load(settings)?;
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        Ok(Self { client: transport::client(&config, authorization, timeout)?, server, timeout })
+        let access = config::load(settings)?;
+        let server = access.config.cluster_url.to_string().trim_end_matches('/').into();
+        Ok(Self { client: transport::client(access, timeout)?, server, timeout })
     }
 
     /// Gives `None` if there is no such object.

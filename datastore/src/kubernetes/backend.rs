@@ -79,7 +79,6 @@ impl KubernetesBackend {
                 Some(_) => (Method::PUT, target.path(group)),
                 None => (Method::POST, target.kind.path(group, None)),
             };
-            let path = path.with_query("fieldValidation", "Ignore");
             Ok(Request::with_body(method, path, object::body(target, group, value, previous)?))
         };
         let reply = self.resources.send(target.kind, deadline, request).await?;

@@ -6,11 +6,18 @@ use data_encoding::BASE64;
 use http::HeaderValue;
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use secrecy::ExposeSecret;
 
+use crate::tls::{Identity, Pem};
 use crate::{Error, KubernetesSettings, text};
+
+/// Where the server is, and who we are to it.
+pub struct Access {
+    /// Holds no credentials.
+    pub config: Config,
+    pub authorization: Authorization,
+    pub identity: Option<Identity>,
+}
 
 /// The `Authorization` header. kube's own layer would send a token file's trailing newline.
 pub struct Authorization {
@@ -26,7 +33,7 @@ impl Authorization {
 }
 
 /// Takes nothing from the environment: no default kubeconfig, and no proxy.
-pub fn load(settings: &KubernetesSettings) -> Result<(Config, Authorization), Error> {
+pub fn load(settings: &KubernetesSettings) -> Result<Access, Error> {
     let (cluster, user) = match &settings.kubeconfig {
         Some(path) => select(read_kubeconfig(path)?, settings.context.as_deref())
             .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {path:?} {problem}")))?,
@@ -45,9 +52,15 @@ pub fn load(settings: &KubernetesSettings) -> Result<(Config, Authorization), Er
     // With no list at all, kube would load the system's roots even though nothing is checked.
     config.root_cert = if config.accept_invalid_certs { Some(Vec::new()) } else { authorities(&cluster, settings)? };
     config.tls_server_name = filled(cluster.tls_server_name.as_deref()).map(Into::into);
-    let authorization = authorization(&user, settings)?;
-    config.auth_info = identity(user, settings)?;
-    Ok((config, authorization))
+    let (authorization, identity) = (authorization(&user, settings)?, identity(&user, settings)?);
+    config.auth_info = AuthInfo {
+        impersonate: user.impersonate,
+        impersonate_uid: user.impersonate_uid,
+        impersonate_groups: user.impersonate_groups,
+        impersonate_user_extra: user.impersonate_user_extra,
+        ..AuthInfo::default()
+    };
+    Ok(Access { config, authorization, identity })
 }
 
 fn filled(text: Option<&str>) -> Option<&str> {
@@ -127,16 +140,22 @@ fn server_url(typed: &str) -> Result<http::Uri, Error> {
     })
 }
 
+/// kube turns an empty path into the kubeconfig's own folder.
+fn filled_path(path: Option<&str>) -> Option<&Path> {
+    filled(path).filter(|path| !path.ends_with('/')).map(Path::new)
+}
+
 /// One PEM item: from the settings' file, else the kubeconfig's inline data, else the kubeconfig's file.
-fn pem(role: &str, setting: Option<&Path>, data: Option<&str>, file: Option<&str>) -> Result<Option<Vec<u8>>, Error> {
-    // kube turns an empty path into the kubeconfig's own folder.
-    let file = filled(file).filter(|file| !file.ends_with('/'));
-    match (setting, filled(data), file.map(Path::new)) {
-        (Some(path), ..) | (None, None, Some(path)) => text::read_setting(role, path).map(Some),
-        (None, Some(data), _) => match BASE64.decode(data.split_whitespace().collect::<String>().as_bytes()) {
-            Ok(pem) => Ok(Some(text::without_bom(&pem).to_vec())),
-            Err(_) => Err(Error::Misconfigured(format!("the {role} in the kubeconfig is not base64; encode it again"))),
-        },
+fn pem(role: &str, setting: Option<&Path>, data: Option<&str>, file: Option<&str>) -> Result<Option<Pem>, Error> {
+    match (setting, filled(data), filled_path(file)) {
+        (Some(path), ..) | (None, None, Some(path)) => Pem::read(role, path).map(Some),
+        (None, Some(data), _) => {
+            let origin = format!("{role} in the kubeconfig");
+            match BASE64.decode(data.split_whitespace().collect::<String>().as_bytes()) {
+                Ok(bytes) => Ok(Some(Pem { origin, bytes: text::without_bom(&bytes).to_vec() })),
+                Err(_) => Err(Error::Misconfigured(format!("the {origin} is not base64; encode it again"))),
+            }
+        }
         (None, None, None) => Ok(None),
     }
 }
@@ -144,32 +163,18 @@ fn pem(role: &str, setting: Option<&Path>, data: Option<&str>, file: Option<&str
 fn authorities(cluster: &Cluster, settings: &KubernetesSettings) -> Result<Option<Vec<Vec<u8>>>, Error> {
     let (data, file) = (cluster.certificate_authority_data.as_deref(), cluster.certificate_authority.as_deref());
     let Some(pem) = pem("Kubernetes CA", settings.ca_file.as_deref(), data, file)? else { return Ok(None) };
-    match CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
-        _ => Err(Error::Misconfigured("the Kubernetes CA holds no certificate in PEM form; replace it".to_owned())),
-    }
+    Ok(Some(pem.certificates()?.iter().map(|der| der.to_vec()).collect()))
 }
 
-/// What kube still has to know of the user: the client certificate, and whom to impersonate.
-fn identity(user: AuthInfo, settings: &KubernetesSettings) -> Result<AuthInfo, Error> {
+fn identity(user: &AuthInfo, settings: &KubernetesSettings) -> Result<Option<Identity>, Error> {
     let (data, file) = (user.client_certificate_data.as_deref(), user.client_certificate.as_deref());
     let certificate = pem("Kubernetes client certificate", settings.cert_file.as_deref(), data, file)?;
     let (data, file) = (user.client_key_data.as_ref().map(ExposeSecret::expose_secret), user.client_key.as_deref());
-    let key = pem("Kubernetes client key", settings.key_file.as_deref(), data, file)?;
-    if certificate.is_some() != key.is_some() {
-        return Err(Error::Misconfigured(
-            "set both a Kubernetes client certificate and its key, or neither".to_owned(),
-        ));
+    match (certificate, pem("Kubernetes client key", settings.key_file.as_deref(), data, file)?) {
+        (Some(certificate), Some(key)) => Ok(Some(Identity { certificate, key })),
+        (None, None) => Ok(None),
+        _ => Err(Error::Misconfigured("set both a Kubernetes client certificate and its key, or neither".to_owned())),
     }
-    Ok(AuthInfo {
-        client_certificate_data: certificate.map(|pem| BASE64.encode(&pem)),
-        client_key_data: key.map(|pem| BASE64.encode(&pem).into()),
-        impersonate: user.impersonate,
-        impersonate_uid: user.impersonate_uid,
-        impersonate_groups: user.impersonate_groups,
-        impersonate_user_extra: user.impersonate_user_extra,
-        ..AuthInfo::default()
-    })
 }
 
 fn authorization(user: &AuthInfo, settings: &KubernetesSettings) -> Result<Authorization, Error> {
@@ -178,9 +183,8 @@ fn authorization(user: &AuthInfo, settings: &KubernetesSettings) -> Result<Autho
         return fixed(Some(header("Bearer", token)?));
     }
     // As in client-go, a file beats an inline token.
-    let kubeconfig_file = filled(user.token_file.as_deref()).filter(|file| !file.ends_with('/')).map(PathBuf::from);
-    if let Some(path) = settings.token_file.clone().or(kubeconfig_file) {
-        return Ok(Authorization { header: Some(read_token(&path)?), token_file: Some(path) });
+    if let Some(path) = settings.token_file.as_deref().or(filled_path(user.token_file.as_deref())) {
+        return Ok(Authorization { header: Some(read_token(path)?), token_file: Some(path.to_owned()) });
     }
     if let Some(token) = filled(user.token.as_ref().map(ExposeSecret::expose_secret)) {
         return fixed(Some(header("Bearer", token)?));

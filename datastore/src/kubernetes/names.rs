@@ -148,3 +148,26 @@ pub fn affinity_labels(node: &str, block: &IpNetwork) -> [(&'static str, String)
         ("projectcalico.org/ip-version", if block.is_ipv4() { "4" } else { "6" }.to_owned()),
     ]
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// Small groups give the IPv6 addresses that look most like IPv4 ones.
+        #[test]
+        fn a_blocks_name_leads_back_to_its_cidr(v4: [u8; 4], v6 in prop::array::uniform8(0..3_u16), prefix in 0..=32_u8) {
+            for address in [IpAddr::from(v4), IpAddr::from(v6)] {
+                let cidr = IpNetwork::new(address, prefix).unwrap();
+                prop_assert_eq!(cidr_of_name(&cidr_name(&cidr)), Some(cidr));
+            }
+        }
+    }
+}

@@ -7,7 +7,6 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderValue, Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::Config;
 use kube::client::{Body, ConfigExt};
@@ -15,12 +14,12 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder};
 
-use super::config::Authorization;
+use super::config::{Access, Authorization};
+use crate::limits::STREAM_WINDOW;
+use crate::tls::{self, HTTP2, Identity};
 use crate::{Error, text};
-
-const HTTP2: &[u8] = b"h2";
 
 enum Sender {
     Multiplexed(http2::SendRequest<Body>),
@@ -44,10 +43,11 @@ struct Transport {
     pool: Mutex<Pool>,
 }
 
-pub fn client(config: &Config, authorization: Authorization, timeout: Duration) -> Result<kube::Client, Error> {
+pub fn client(access: Access, timeout: Duration) -> Result<kube::Client, Error> {
+    let Access { config, authorization, identity } = access;
     let transport = Arc::new(Transport {
         server: config.cluster_url.clone(),
-        tls: (config.cluster_url.scheme_str() == Some("https")).then(|| tls(config)).transpose()?,
+        tls: (config.cluster_url.scheme_str() == Some("https")).then(|| connector(&config, identity)).transpose()?,
         authorization,
         patience: (timeout / 4).max(Duration::from_secs(1)),
         pool: Mutex::default(),
@@ -63,24 +63,15 @@ pub fn client(config: &Config, authorization: Authorization, timeout: Duration) 
     Ok(kube::Client::new(service, config.default_namespace.clone()))
 }
 
-fn tls(config: &Config) -> Result<(TlsConnector, ServerName<'static>), Error> {
-    let mut tls = config.rustls_client_config().map_err(|error| {
-        // The PEM parser quotes the line that it stumbles on, which may be part of a key.
-        let cause = match error {
-            kube::Error::RustlsTls(kube::client::RustlsTlsError::InvalidIdentityPem(_)) => "bad PEM".to_owned(),
-            other => text::root_cause(&other),
-        };
-        Error::Misconfigured(format!(
-            "cannot set up TLS for the Kubernetes API: {cause}; check the CA, and that the client key belongs to the \
-             client certificate"
-        ))
+fn connector(config: &Config, identity: Option<Identity>) -> Result<(TlsConnector, ServerName<'static>), Error> {
+    let mut client = config.rustls_client_config().map_err(|error| {
+        let cause = text::root_cause(&error);
+        Error::Misconfigured(format!("cannot set up TLS for the Kubernetes API: {cause}; set the cluster's CA"))
     })?;
-    tls.alpn_protocols = vec![HTTP2.to_vec(), b"http/1.1".to_vec()];
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let name = config.tls_server_name.as_deref().unwrap_or(host);
-    let name = ServerName::try_from(name.to_owned())
-        .map_err(|_| Error::Misconfigured(format!("{name:?} cannot be a TLS server's name; correct it")))?;
-    Ok((Arc::new(tls).into(), name))
+    identity.map(|identity| identity.present_in(&mut client)).transpose()?;
+    client.alpn_protocols = vec![HTTP2.to_vec(), b"http/1.1".to_vec()];
+    let name = config.tls_server_name.as_deref().or(config.cluster_url.host()).unwrap_or_default();
+    Ok((Arc::new(client).into(), tls::server_name(name)?))
 }
 
 impl Transport {
@@ -124,16 +115,14 @@ impl Transport {
     }
 
     async fn dial(&self) -> Result<Sender, BoxError> {
-        let mut connector = HttpConnector::new();
-        connector.enforce_http(false);
-        connector.set_nodelay(true);
-        let stream = connector.oneshot(self.server.clone()).await?.into_inner();
+        let stream = tls::connect_tcp(self.server.clone()).await?;
         let Some((tls, name)) = &self.tls else { return single(stream).await };
         let stream = tls.connect(name.clone(), stream).await?;
         if stream.get_ref().1.alpn_protocol() != Some(HTTP2) {
             return single(stream).await;
         }
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW)
             .timer(TokioTimer::new())
             .keep_alive_interval(self.patience)
             .keep_alive_timeout(self.patience)

@@ -54,3 +54,26 @@ fn escape(name: &str, path: &mut String) {
 fn unescape(name: &str) -> String {
     if name == EMPTY { String::new() } else { percent_decode_str(name).decode_utf8_lossy().into_owned() }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_names_give_a_path_of_plain_file_names_that_leads_back_to_them(
+            namespace in "[a.%+/~2F\\x00\\x{85}é]{0,6}",
+            name in "[a.%+/~\\n\\x{85}网]{0,400}",
+        ) {
+            let key = Key::Endpoint { namespace, name };
+            let path = path_of(&Location::of_key(&key));
+            prop_assert!(path.split('/').all(|part| (1..=255).contains(&part.len()) && !part.starts_with('.')));
+            prop_assert_eq!(key_at(&Scope::Endpoints, &path_of(&Location::of_scope(&Scope::Endpoints)), &path), Some(key));
+        }
+    }
+}

@@ -86,7 +86,7 @@ pub async fn each_kind_reads_back_as_it_was_written(store: &Store) {
     assert_eq!((listed.metadata.name.as_str(), listed.spec.cidr.as_str()), ("a", "10.0.0.0/16"));
 }
 
-pub async fn a_write_needs_the_current_revision(store: &Store) {
+async fn a_write_needs_the_current_revision(store: &Store) {
     let key = handle_key("pods.a");
     let first = create_handle(store, "pods.a").await.unwrap();
     assert_conflict(create_handle(store, "pods.a").await, &key);
@@ -146,7 +146,7 @@ async fn unknown_fields_survive_a_rewrite(store: &Store) {
     assert_eq!(json_at(store, &key).await, written);
 }
 
-pub async fn a_revision_from_any_list_can_be_written_to(store: &Store) {
+async fn a_revision_from_any_list_can_be_written_to(store: &Store) {
     let key = create_blocks(store, 1).await.remove(0);
     for (sequence_number, detail) in [(1, Detail::Keys), (2, Detail::Values)] {
         let listed = store.list(Scope::Blocks, detail).await.unwrap().remove(0);
@@ -161,7 +161,7 @@ pub async fn a_revision_from_any_list_can_be_written_to(store: &Store) {
     assert_eq!(store.entry(&key).await.unwrap(), None);
 }
 
-pub async fn a_node_lists_only_its_own_affinities(store: &Store) {
+async fn a_node_lists_only_its_own_affinities(store: &Store) {
     let (long, longer) = ("n".repeat(252), "n".repeat(253));
     let nodes = ["node", "node-1", "node/ipv4", "node%2Fipv4", "NODE_1", "..", &long, &longer];
     let keys_of = |node| ["10.0.0.0/30", "fd00::/126"].map(|block| affinity_key(node, block));
@@ -200,7 +200,7 @@ async fn a_long_list_has_each_lasting_object_once(store: &Store) {
     let mut scan = store.scan(Scope::Blocks, Detail::Values);
     let mut seen = Vec::new();
     while let Some(page) = scan.next_page().await.unwrap() {
-        assert!(page.len() <= 64);
+        assert!(page.len() <= 32);
         // The next page starts from this object, and must not depend on its still being there.
         if let Some(last) = page.last() {
             commit_one(store, last.parse::<Block>().unwrap().delete()).await.unwrap();

@@ -7,3 +7,4 @@ mod etcd;
 mod fixtures;
 mod kubernetes;
 mod local;
+mod old_certificate;

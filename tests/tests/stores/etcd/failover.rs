@@ -42,10 +42,11 @@ fn the_last_of_three_is_found_within_the_time_out_of_a_del_and_kept() {
         let (host, _etcd, proxies) = behind([first, second, Fault::None]);
         let addresses = proxies.each_ref().map(Proxy::address);
         host.block_on(async || {
-            let store = open(&settings(&addresses), BRIEF);
+            let store = open(&settings(&addresses), PATIENT);
             read_eight_at_once(&store).await;
             read_eight_at_once(&store).await;
             assert_eq!(connections_to(addresses[2]), 1);
+            read_eight_at_once(&open(&settings(&addresses), BRIEF)).await;
         });
     }
 }

@@ -73,13 +73,13 @@ fn a_commit_that_conflicts_changes_nothing() {
 #[test]
 fn a_list_survives_compaction_between_its_pages() {
     with_etcd(async |store, etcd| {
-        let keys = create_blocks(store, 100).await;
+        let keys = create_blocks(store, 40).await;
         let mut scan = store.scan(Scope::Blocks, Detail::Values);
         let first = scan.next_page().await.unwrap().unwrap();
         let latest = create_handle(store, "later").await.unwrap();
         run(etcd.etcdctl().args(["compact", "--physical", &latest.version]));
         let rest = scan.next_page().await.unwrap().unwrap();
-        assert_eq!((first.len(), rest.len()), (64, keys.len() - 64));
+        assert_eq!((first.len(), rest.len()), (32, keys.len() - 32));
     });
 }
 

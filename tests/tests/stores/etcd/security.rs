@@ -10,6 +10,7 @@ use tortie_tests::{Authority, Etcd, EtcdOptions, Fault, Host, Proxy, run, scratc
 
 use super::{open, settings, with_etcd};
 use crate::fixtures::*;
+use crate::old_certificate::version_1_client;
 
 fn start(tls: bool, password: bool) -> (Host, Etcd) {
     let host = Host::new("etcd");
@@ -62,6 +63,15 @@ fn mutual_tls_works_with_any_form_of_address_and_of_pem_file() {
 }
 
 #[test]
+fn an_x509_version_1_client_certificate_is_presented() {
+    let (host, etcd) = start(true, false);
+    let (mut settings, identity) =
+        (with_tls(settings(&etcd.endpoints()), &etcd), version_1_client(&etcd.tls().authority, "old"));
+    (settings.cert_file, settings.key_file) = (Some(identity.cert_file), Some(identity.key_file));
+    host.block_on(async || read_eight_at_once(&open(&settings, PATIENT)).await);
+}
+
+#[test]
 fn a_tls_failure_says_which_side_is_not_trusted() {
     let (host, etcd) = start(true, false);
     let (good, other) = (with_tls(settings(&etcd.endpoints()), &etcd), Authority::new());
@@ -93,7 +103,7 @@ fn unusable_tls_files_are_named_before_dialling() {
     refused(&one.key_file, Some(&one.key_file), &["CA file", "no certificate"]);
     refused(&ca, None, &["both", "etcd_key_file"]);
     refused(&ca, Some(&one.cert_file), &["key file", "private key"]);
-    refused(&ca, Some(&other.key_file), &["belongs to"]);
+    refused(&ca, Some(&other.key_file), &["does not belong"]);
 }
 
 #[test]
@@ -135,9 +145,9 @@ fn a_wrong_password_no_password_and_a_missing_right_each_name_their_fix() {
     host.block_on(async || {
         let write = async |settings| create_handle(&open(&settings, PATIENT), "a").await;
         let wrong =
-            assert_fails(write(with_password(plain.clone(), "hunter2")).await, Error::Denied, &["ETCD_PASSWORD"]);
+            assert_fails(write(with_password(plain.clone(), "hunter2")).await, Error::Denied, &["etcd_password"]);
         assert!(!wrong.contains("hunter2"), "{wrong}");
-        assert_fails(write(plain.clone()).await, Error::Denied, &["set ETCD_USERNAME"]);
+        assert_fails(write(plain.clone()).await, Error::Denied, &["set etcd_username"]);
         run(etcd.etcdctl().args(["user", "revoke-role", Etcd::USER, "calico"]));
         assert_fails(
             write(with_password(plain.clone(), Etcd::PASSWORD)).await,

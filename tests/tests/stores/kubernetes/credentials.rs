@@ -11,6 +11,7 @@ use tortie_tests::{Authority, User, scratch};
 
 use super::{open, settings, with_server};
 use crate::fixtures::*;
+use crate::old_certificate::version_1_client;
 
 /// A kubeconfig file with these lines in its cluster and its user, saved as Windows would.
 fn kubeconfig(dir: &Path, cluster: &[&str], user: &[&str]) -> KubernetesSettings {
@@ -75,6 +76,15 @@ fn the_settings_complete_an_old_installers_kubeconfig_or_stand_alone() {
 }
 
 #[test]
+fn an_x509_version_1_client_certificate_is_presented() {
+    with_server(async |_, server| {
+        let identity = version_1_client(server.authority(), "plugin");
+        let user = json!({"client-certificate": identity.cert_file, "client-key": identity.key_file});
+        read(&settings(server.kubeconfig_with(&server.url(), user))).await.unwrap();
+    });
+}
+
+#[test]
 fn a_rotated_token_file_takes_effect_at_once() {
     with_server(async |_, server| {
         let dir = scratch("token");
@@ -116,7 +126,10 @@ async fn a_kubeconfig_that_cannot_work_is_refused_by_name_without_quoting_a_secr
     refused(with_user(&["tokenFile: absent"]), &["token file", "absent"]);
     refused(with_user(&["client-key-data: hunter2!"]), &["client key", "base64"]);
     refused(with_user(&["client-certificate: kubeconfig"]), &["both"]);
-    refused(with_user(&["client-certificate: kubeconfig", "client-key: kubeconfig", "token: hunter2"]), &["TLS"]);
+    refused(
+        with_user(&["client-certificate: kubeconfig", "client-key: kubeconfig", "token: hunter2"]),
+        &["no certificate"],
+    );
     refused(kubeconfig(dir.path(), &["server: https://me:hunter2@::1:6443"], &[]), &["brackets"]);
     refused(
         kubeconfig(dir.path(), &["server: https://localhost:1", "proxy-url: http://localhost:2"], &[]),

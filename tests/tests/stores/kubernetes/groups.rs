@@ -67,7 +67,7 @@ fn the_group_follows_calicos_rule_as_crds_are_added() {
 }
 
 async fn a_list_goes_on_after_its_token_expires(server: &ApiServer, settings: &KubernetesSettings) {
-    create_blocks(&open(settings, None, PATIENT), 70).await;
+    create_blocks(&open(settings, None, PATIENT), 38).await;
     let backend = KubernetesBackend::new(Api::new(settings, PATIENT).unwrap(), None);
     let first = backend.list(&Scope::Blocks, Detail::Values, None).await.unwrap();
 
@@ -80,5 +80,5 @@ async fn a_list_goes_on_after_its_token_expires(server: &ApiServer, settings: &K
     assert_eq!(server.request("GET", &format!("{V1}/ipamblocks?limit=1&continue={token}"), &Value::Null).0, 410);
 
     let rest = backend.list(&Scope::Blocks, Detail::Values, Some(&token)).await.unwrap();
-    assert_eq!((first.entries.len(), rest.entries.len(), rest.next), (64, 6, None));
+    assert_eq!((first.entries.len(), rest.entries.len(), rest.next), (32, 6, None));
 }

@@ -1,0 +1,102 @@
+//! Channels to single endpoints. The TLS is ours, since tonic's cannot present every client certificate.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::Uri;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::limits::STREAM_WINDOW;
+use crate::tls::{self, Identity, Pem};
+use crate::{Error, EtcdSettings};
+
+pub struct Dialer {
+    /// Set from the start if any TLS file is. Otherwise the system's CAs are read only if an endpoint needs them.
+    tls: OnceLock<TlsConnector>,
+    timeout: Duration,
+}
+
+/// All that it takes to reach one endpoint.
+pub struct Route {
+    server: Uri,
+    endpoint: Endpoint,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Dialer {
+    pub fn new(settings: &EtcdSettings, timeout: Duration) -> Result<Self, Error> {
+        let authority = settings.ca_file.as_deref().map(|path| Pem::read("etcd CA file", path)).transpose()?;
+        let identity = match (&settings.cert_file, &settings.key_file) {
+            (Some(certificate), Some(key)) => Some(Identity {
+                certificate: Pem::read("etcd certificate file", certificate)?,
+                key: Pem::read("etcd key file", key)?,
+            }),
+            (None, None) => None,
+            _ => return Err(Error::Misconfigured("set both etcd_cert_file and etcd_key_file, or neither".to_owned())),
+        };
+        let tls = match (&authority, &identity) {
+            (None, None) => OnceLock::new(),
+            (authority, identity) => connector(authority.as_ref(), identity.as_ref())?.into(),
+        };
+        Ok(Self { tls, timeout })
+    }
+
+    pub fn route(&self, url: &str) -> Result<Route, Error> {
+        let invalid = || Error::Misconfigured(format!("etcd endpoint {url} is not valid; correct it"));
+        let server: Uri = url.parse().map_err(|_| invalid())?;
+        // tonic is told that the link is plain, or it would add TLS of its own. Requests still carry the true URL.
+        let endpoint = Endpoint::from_shared(url.replacen("https:", "http:", 1)).map_err(|_| invalid())?;
+        let endpoint =
+            endpoint.origin(server.clone()).connect_timeout(self.timeout).initial_stream_window_size(STREAM_WINDOW);
+        let tls = match server.scheme_str() {
+            Some("https") => Some((self.tls()?, tls::server_name(server.host().unwrap_or_default())?)),
+            _ => None,
+        };
+        Ok(Route { server, endpoint, tls })
+    }
+
+    fn tls(&self) -> Result<TlsConnector, Error> {
+        match self.tls.get() {
+            Some(tls) => Ok(tls.clone()),
+            None => connector(None, None).map(|tls| self.tls.get_or_init(|| tls).clone()),
+        }
+    }
+}
+
+impl Route {
+    /// Dials on first use.
+    pub fn channel(&self) -> Channel {
+        let Some(tls) = self.tls.clone() else { return self.endpoint.connect_lazy() };
+        let server = self.server.clone();
+        self.endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (server, (tls, name)) = (server.clone(), tls.clone());
+            async move { io::Result::Ok(TokioIo::new(tls.connect(name, tls::connect_tcp(server).await?).await?)) }
+        }))
+    }
+}
+
+fn connector(authority: Option<&Pem>, identity: Option<&Identity>) -> Result<TlsConnector, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match authority {
+        Some(pem) => pem.certificates()?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if let Some(pem) = authority.filter(|_| roots.is_empty()) {
+        return Err(pem.lacks("valid certificate"));
+    }
+    #[expect(deprecated, reason = "it wants post-quantum key exchange, which would take aws-lc")]
+    let provider = rustls::crypto::ring::default_provider();
+    let mut config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Error::Misconfigured(format!("cannot set up TLS for etcd: {error}")))?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    identity.map(|identity| identity.present_in(&mut config)).transpose()?;
+    config.alpn_protocols = vec![tls::HTTP2.to_vec()];
+    Ok(Arc::new(config).into())
+}
