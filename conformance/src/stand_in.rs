@@ -62,6 +62,13 @@ impl StandIn {
     }
 }
 
+impl Drop for StandIn {
+    /// The DELs that follow a check have to get through, or a real datastore keeps what the plugin wrote.
+    fn drop(&mut self) {
+        let _ = fs::remove_file(FAILING_VERB);
+    }
+}
+
 pub fn is_this_process() -> bool {
     std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(NAME))
 }

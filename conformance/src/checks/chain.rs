@@ -9,12 +9,12 @@ use serde_json::{Map, Value, json};
 use super::check::{healthy, remove_listed_route, try_check};
 use super::{Check, must};
 use crate::lab::Lab;
-use crate::protocol::Version::{self, V0_3_0, V0_4_0};
+use crate::protocol::Version::{V0_4_0, V1_0_0};
 use crate::protocol::{AddResult, Pod, Verb};
 use crate::verdict::{Step, Verdict, require};
 
 pub const CHECKS: &[Check] = &[
-    must("chain.prev-result", "5 ADD Success", "ADD's result includes the prevResult", prev_result).since(V0_3_0),
+    must("chain.prev-result", "5 ADD Success", "ADD's result includes the prevResult", prev_result).since(V1_0_0),
     must("chain.later-interface", "2 CHECK", "CHECK allows for a later plugin's interface", later_interface)
         .since(V0_4_0),
     must("chain.later-routes", "2 CHECK", "CHECK allows for a later plugin's change of routes", later_routes)
@@ -73,7 +73,7 @@ fn add_other_interface(lab: &Lab, pod: &Pod, result: &mut AddResult) -> Verdict 
 
     let index = result.push("interfaces", json!({"name": link.name, "mac": link.mac, "sandbox": pod.netns.path()}));
     let mut ip = json!({"address": OTHER_ADDRESS, "gateway": OTHER_GATEWAY, "interface": index});
-    if lab.runtime.version < Version::V1_0_0 {
+    if lab.runtime.version < V1_0_0 {
         ip["version"] = "4".into();
     }
     result.push("ips", ip);

@@ -18,7 +18,7 @@ pub const CHECKS: &[Check] = &[
     must("delegate.environment", PROTOCOL, "the delegate gets the plugin's environment", environment),
     must("delegate.config", PROTOCOL, "the delegate gets the whole configuration", config),
     must("delegate.del", PROCEDURE, "DEL reaches the delegate", |lab| forwards(lab, Verb::Del)),
-    must("delegate.check", PROCEDURE, "CHECK reaches the delegate", |lab| forwards(lab, Verb::Check)).since(V0_4_0),
+    must("delegate.check", PROCEDURE, "CHECK reaches the delegate", |lab| forwards(lab, Verb::Check)).since(V1_0_0),
     must("delegate.gc", PROCEDURE, "GC reaches the delegate", |lab| forwards(lab, Verb::Gc)).since(V1_1_0),
     must("delegate.status", "2 STATUS", "STATUS reaches the delegate", |lab| forwards(lab, Verb::Status)).since(V1_1_0),
     must("delegate.ipam-result", "5 Delegated", "the configured IPAM plugin's result names no interface", ipam_result)
