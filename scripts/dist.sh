@@ -21,5 +21,5 @@ for binary in "$@"; do
   mv "dist/bin/.$binary" "dist/bin/$binary"
 done
 for name in tortie-ipam calico calico-ipam; do
-  ln -sf tortie "dist/bin/$name"
+  [ ! -e dist/bin/tortie ] || ln -sf tortie "dist/bin/$name"
 done

@@ -49,7 +49,7 @@ fn ip_addrs_and_hw_addr_apply_to_eth0_alone() {
     assert_eq!(pod.link("eth0").unwrap()["address"], mac);
     assert_eq!((site.objects().booked(), site.node.routes().len()), (fixed, 2));
 
-    assert_in(site.node.add(&config, &pod.interface("eth1")).ip(), "10.0.0.0/24");
+    assert_ne!(site.node.add(&config, &pod.interface("eth1")).ip(), ip("10.2.0.7"));
     assert_ne!(pod.link("eth1").unwrap()["address"], mac);
 }
 

@@ -36,6 +36,9 @@ fn portmap_bandwidth_and_tuning_work_on_our_result() {
         assert!(node.run(&format!("tc qdisc show dev {NGINX_LINK}")).contains("rate 8Mbit"));
         assert_eq!(pod.sysctl("ipv4/conf/eth0/arp_notify"), "1");
 
+        if version == "1.0.0" {
+            cnitool("check").ok();
+        }
         cnitool("del").ok();
         assert_eq!(node.links(), ["eth0"]);
         assert!(!node.run("iptables -t nat -S").contains("8080"));

@@ -36,7 +36,6 @@ fn check_notices_damage_in_the_pod() {
         "ip address delete IP6/128 dev eth0",
         "ip -4 route delete default",
         "ip -6 route delete default",
-        "ip neighbour delete 169.254.1.1 dev eth0",
     ];
     assert_noticed(&lines, |_, pod, line| drop(pod.sh(line)));
 }
@@ -63,7 +62,9 @@ fn check_fails_for_another_pods_result_and_for_an_unknown_attachment() {
     let site = Site::new(Datastore::Local);
     let (config, pod) = (site.ipv4(json!({})), site.pod("web"));
     let mut result = site.node.add(&config, &pod).ok();
-    site.node.check(&config, &site.node.sandbox(), &result).fails(3, &[]);
+    let unknown = site.node.sandbox();
+    site.node.call("CHECK", &config).pod(&unknown).run().fails(3, &[&unknown.container_id]);
+    site.node.check(&config, &unknown, &result).fails(103, &["eth0"]);
     result["ips"][0]["address"] = json!("10.244.0.200/32");
     site.node.check(&config, &pod, &result).fails(103, &["10.244.0.200"]);
 }

@@ -70,3 +70,15 @@ fn a_reserved_address_is_given_to_one_who_asks_and_an_address_outside_every_pool
     site.assert_clean();
     assert_eq!(site.add(&asking("10.244.0.5"), "b").ip(), ip("10.244.0.5"));
 }
+
+#[test]
+fn a_fixed_address_passes_to_a_pods_new_sandbox_before_the_old_one_is_deleted() {
+    let site = Site::new(Datastore::Etcd);
+    let (node, config) = (&site.node, site.ipv4(json!({"runtimeConfig": {"ips": ["10.244.0.77"]}})));
+    let (old, new) = (site.pod("db-0"), site.pod("db-0"));
+    node.add(&config, &old).ok();
+    let added = node.add(&config, &new);
+    assert_eq!((added.ip(), old.links()), (ip("10.244.0.77"), vec![]));
+    node.del(&config, &old).ok();
+    node.check(&config, &new, &added.ok()).ok();
+}

@@ -1,7 +1,6 @@
 //! Configs, pods and checks that several topics share.
 
 use std::net::IpAddr;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use serde_json::Map;
 pub use serde_json::{Value, json};
@@ -98,18 +97,6 @@ pub fn host_link(result: &Value) -> &str {
 
 pub fn log(node: &Node) -> String {
     node.read("/var/log/tortie/cni.log")
-}
-
-static MACHINE: RwLock<()> = RwLock::new(());
-
-/// For a test of a deadline: no burst runs while it is held. Take it before the site.
-pub fn without_bursts() -> RwLockReadGuard<'static, ()> {
-    MACHINE.read().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// For a test that takes every core. Take it before the site.
-pub fn burst() -> RwLockWriteGuard<'static, ()> {
-    MACHINE.write().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[track_caller]

@@ -39,7 +39,6 @@ mod calico;
 mod chaining;
 mod check;
 mod command_line;
-mod concurrency;
 mod config;
 mod credentials;
 mod delegation;

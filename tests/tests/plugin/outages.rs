@@ -18,7 +18,6 @@ fn bad_credentials(site: &Site) -> Value {
 }
 
 fn del_finishes_within_3_s_of_an_outage_and_a_later_call_frees_the_address(store: Datastore) {
-    let _calm = without_bursts();
     let with_login = EtcdOptions { password: true, ..EtcdOptions::default() };
     let site = if store == Datastore::Etcd { Site::on_etcd(with_login) } else { Site::new(store) };
     let (node, (proxy, patch)) = (&site.node, site.proxy());
@@ -45,7 +44,6 @@ fn del_finishes_within_3_s_of_an_outage_and_a_later_call_frees_the_address(store
 }
 
 fn every_verb_ends_by_its_deadline_when_the_server_never_answers(store: Datastore) {
-    let _calm = without_bursts();
     let site = Site::new(store);
     let (node, (proxy, patch)) = (&site.node, site.proxy());
     let patient = site.ipv4(patch);
@@ -159,4 +157,38 @@ fn pods_keep_their_traffic_while_etcd_is_down_and_new_ones_start_once_it_is_back
     site.etcd().restart();
     site.add(&config, "c").ok();
     assert_eq!(site.objects().booked().len(), 3);
+}
+
+#[test]
+fn on_etcd_del_finishes_within_3_s_with_the_api_server_silent_too() {
+    let site = Site::in_kubernetes(Datastore::Etcd);
+    let ((etcd, patch), api) = (site.proxy(), Proxy::start(site.hub(), site.api().address()));
+    let config =
+        merged(&site.ipv4(patch), json!({"kubernetes": {"k8s_api_root": format!("https://{}", api.address())}}));
+    for (etcd_fault, still_booked) in [(Fault::None, 0), (Fault::Silent, 1)] {
+        let pod = site.pod("web");
+        site.node.add(&config, &pod).ok();
+        api.set(Fault::Silent);
+        etcd.set(etcd_fault);
+        let deleted = site.node.del(&config, &pod);
+        deleted.ok();
+        assert_within(&deleted, 3.0);
+        assert_eq!(site.objects().booked().len(), still_booked);
+
+        api.set(Fault::None);
+        etcd.set(Fault::None);
+        site.node.gc(&config, &[]).ok();
+        site.assert_clean();
+    }
+}
+
+#[test]
+fn a_del_that_our_ipam_alone_cannot_deliver_is_replayed() {
+    let site = Site::new(Datastore::Etcd);
+    let (config, pod) = (site.ipv4(json!({"type": "tortie-ipam"})), site.node.sandbox());
+    site.node.add(&config, &pod).ok();
+    site.etcd().stop();
+    site.node.del(&config, &pod).ok();
+    site.etcd().restart();
+    assert_eq!(site.node.add(&config, &site.node.sandbox()).ips(), site.objects().booked());
 }

@@ -96,7 +96,6 @@ fn reserved_addresses_are_skipped(store: Datastore) {
 }
 
 fn a_full_pool_is_named_with_its_use_within_a_second(store: Datastore) {
-    let _calm = without_bursts();
     let site = Site::new(store);
     site.objects().put_pool("tiny", json!({"cidr": "10.1.0.0/30", "blockSize": 31}));
     let config = site.config(json!({}));

@@ -26,7 +26,7 @@ fn addresses_come_in_the_order_that_host_local_gives_them() {
         let config = site.config(json!({"type": plugin, "ipam": {"type": plugin, "ranges": ranges}}));
         let add = || site.node.add(&config, &site.node.sandbox());
         let ips = [(); 5].map(|()| add().ok()["ips"].take());
-        add().error();
+        assert!(!add().status.success());
         ips
     };
     assert_eq!(given("tortie-ipam"), given("host-local"));

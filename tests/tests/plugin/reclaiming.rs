@@ -33,6 +33,10 @@ fn a_reboot_that_also_loses_the_state_folder_leaks_nothing_and_spares_other_node
     site.node.run("rm -r /var/lib/tortie");
     let after = site.add(&config, "after").ip();
     assert_eq!(site.objects().booked(), sorted([elsewhere, after]));
+    assert_eq!(site.objects().list(Kind::Handle).len(), 2);
+    if store == Datastore::Etcd {
+        assert_eq!(site.objects().list(Kind::Endpoint).len(), 2);
+    }
 }
 
 fn gc_frees_what_is_not_listed_and_nothing_else(store: Datastore) {

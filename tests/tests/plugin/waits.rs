@@ -73,3 +73,16 @@ fn a_lock_that_is_never_released_delays_an_add_but_does_not_fail_it() {
     added.ok();
     assert!(added.elapsed.as_secs() >= 1, "it did not wait its turn");
 }
+
+#[test]
+fn del_does_not_write_to_a_locked_datastore_and_the_release_follows_the_unlock() {
+    let site = Site::new(Datastore::Etcd);
+    let (config, pod) = (site.ipv4(json!({})), site.pod("web"));
+    let held = site.node.add(&config, &pod).ips();
+    site.objects().set_datastore_ready(false);
+    site.node.del(&config, &pod).ok();
+    assert_eq!((pod.links(), site.objects().booked()), (vec![], held));
+    site.objects().set_datastore_ready(true);
+    site.node.gc(&config, &[]).ok();
+    site.assert_clean();
+}

@@ -162,3 +162,33 @@ fn the_mac_comes_from_the_capability_then_args_then_cni_args() {
         assert_eq!([&pod.link("eth0").unwrap()["address"], &result["interfaces"][1]["mac"]], [mac; 2]);
     }
 }
+
+#[test]
+fn a_pods_only_interface_has_the_default_routes_whatever_its_name() {
+    let site = Site::new(Datastore::Local);
+    let (config, pod) = (site.dual_stack(json!({})), site.pod("web").interface("net.1"));
+    site.node.add(&config, &pod).ok();
+    assert!(site.add(&config, "peer").ips().into_iter().all(|peer| pod.pings(peer)));
+}
+
+#[test]
+fn a_pod_still_finds_its_gateways_after_losing_its_neighbour_entries() {
+    let site = Site::new(Datastore::Local);
+    let (config, pod) = (site.dual_stack(json!({})), site.pod("web"));
+    site.node.add(&config, &pod).ok();
+    pod.sh(&format!("ip neighbour delete 169.254.1.1 dev eth0; ip neighbour delete {GATEWAY6} dev eth0"));
+    for peer in site.add(&config, "peer").ips() {
+        assert!(pod.pings(peer), "{peer}");
+    }
+}
+
+#[test]
+fn of_several_adds_of_one_attachment_at_once_exactly_one_succeeds() {
+    let site = Site::new(Datastore::Local);
+    let (config, pod) = (site.ipv4(json!({})), site.pod("web"));
+    let (won, lost): (Vec<_>, Vec<_>) =
+        at_once(&[(); 6], |()| site.node.add(&config, &pod)).into_iter().partition(|add| add.status.success());
+    assert_eq!(won.len(), 1, "{lost:?}");
+    assert_eq!(site.objects().booked(), won[0].ips());
+    assert!(site.node.pings(won[0].ip()));
+}

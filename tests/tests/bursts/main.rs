@@ -1,19 +1,49 @@
 //! Many calls at once, on one node and on many.
+//!
+//! Each of these takes every core. They run one at a time, in a binary of their own, so that they starve no other test.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
-use crate::fixtures::*;
+use serde_json::{Value, json};
+use tortie_tests::{Datastore, Inspect, Kind, Node, Outcome, Site, at_once, full_run};
 
-on_each_store!(a_burst_of_110_adds_and_then_110_dels_fails_none);
-on_shared_stores!(eight_nodes_adding_and_deleting_at_once_never_share_an_address);
+static MACHINE: Mutex<()> = Mutex::new(());
 
-fn a_burst_of_110_adds_and_then_110_dels_fails_none(store: Datastore) {
-    let _burst = burst();
+#[test]
+fn a_burst_of_110_adds_and_then_110_dels_fails_none_on_the_embedded_store() {
+    burst(Datastore::Local);
+}
+
+#[test]
+fn a_burst_of_110_adds_and_then_110_dels_fails_none_on_etcd() {
+    burst(Datastore::Etcd);
+}
+
+#[test]
+fn a_burst_of_110_adds_and_then_110_dels_fails_none_on_kubernetes() {
+    burst(Datastore::Kubernetes);
+}
+
+#[test]
+fn eight_nodes_adding_and_deleting_at_once_never_share_an_address_on_etcd() {
+    churn(Datastore::Etcd);
+}
+
+#[test]
+fn eight_nodes_adding_and_deleting_at_once_never_share_an_address_on_kubernetes() {
+    churn(Datastore::Kubernetes);
+}
+
+fn burst(store: Datastore) {
+    let _alone = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
     let site = Site::new(store);
-    let (node, config) = (&site.node, site.ipv4(json!({})));
+    let (node, config) = (&site.node, site.config(json!({"ipam": {"subnet": "10.244.0.0/24"}})));
     let pods: Vec<_> = (0..110).map(|number| site.pod(&format!("web-{number}"))).collect();
-    let addresses = sorted(at_once(&pods, |pod| node.add(&config, pod)).iter().map(Outcome::ip));
+    let mut addresses: Vec<_> = at_once(&pods, |pod| node.add(&config, pod)).iter().map(Outcome::ip).collect();
+    addresses.sort();
     assert_eq!(site.objects().booked(), addresses);
     assert_eq!((node.routes().len(), site.objects().list(Kind::Block).len()), (110, 2));
 
@@ -32,8 +62,8 @@ fn settle(node: &Node, config: &Value) {
     }
 }
 
-fn eight_nodes_adding_and_deleting_at_once_never_share_an_address(store: Datastore) {
-    let _burst = burst();
+fn churn(store: Datastore) {
+    let _alone = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
     let site = Site::new(store);
     // Fewer blocks than nodes, so that they race to claim, take over and borrow.
     site.objects().put_pool("four", json!({"cidr": "10.1.0.0/26", "blockSize": 28}));
@@ -65,15 +95,4 @@ fn eight_nodes_adding_and_deleting_at_once_never_share_an_address(store: Datasto
         node.assert_clean();
     }
     site.objects().assert_nothing_booked();
-}
-
-#[test]
-fn of_several_adds_of_one_attachment_at_once_exactly_one_succeeds() {
-    let site = Site::new(Datastore::Local);
-    let (config, pod) = (site.ipv4(json!({})), site.pod("web"));
-    let (won, lost): (Vec<_>, Vec<_>) =
-        at_once(&[(); 6], |()| site.node.add(&config, &pod)).into_iter().partition(|add| add.status.success());
-    assert_eq!(won.len(), 1, "{lost:?}");
-    assert_eq!(site.objects().booked(), won[0].ips());
-    assert!(site.node.pings(won[0].ip()));
 }
