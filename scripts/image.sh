@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 image=${IMAGE:-$(sed -n '/^ *image: /{s/.*"\(.*\)"/\1/p;q}' deploy/tortie.yaml)}
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+trap 'chmod -R u+w "$work" && rm -rf "$work"' EXIT
 
 # BuildKit, which comes with buildx, skips the stages that this build does not use.
 if docker info >/dev/null 2>&1 && docker buildx version >/dev/null 2>&1; then
@@ -16,7 +16,6 @@ else
   buildah=(buildah --root "$work/root" --runroot "$work/run" --storage-driver vfs)
   "${buildah[@]}" build --quiet --isolation chroot --pull=never --timestamp 0 --build-arg BINARIES=prebuilt --tag "$image" .
   "${buildah[@]}" push --quiet "$image" "docker-archive:$work/image.tar:$image"
-  "${buildah[@]}" rmi --all >/dev/null
 fi
 mv "$work/image.tar" dist/tortie-image.tar
 echo "dist/tortie-image.tar holds $image: $(gzip -c dist/tortie-image.tar | wc -c) bytes compressed"

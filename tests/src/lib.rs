@@ -7,10 +7,12 @@
 
 mod authority;
 mod call;
+pub mod cluster;
 mod daemon;
 mod etcd;
 mod host;
 mod inspect;
+mod installer;
 mod json;
 mod kubernetes;
 mod lan;
@@ -21,6 +23,7 @@ mod programs;
 mod proxy;
 mod scratch;
 mod site;
+mod snapshot;
 mod timing;
 
 pub use authority::{Authority, Identity};
@@ -29,6 +32,7 @@ pub use daemon::Daemon;
 pub use etcd::{Etcd, EtcdOptions, EtcdTls};
 pub use host::Host;
 pub use inspect::Inspect;
+pub use installer::Installer;
 pub use json::merged;
 pub use kubernetes::{ApiServer, SharedApiServer, User};
 pub use lan::Lan;
@@ -42,4 +46,5 @@ pub use programs::{
 pub use proxy::{Fault, Proxy};
 pub use scratch::scratch;
 pub use site::{Datastore, Site};
+pub use snapshot::snapshot;
 pub use timing::{at_once, wait_for, wait_until};

@@ -15,7 +15,7 @@ use crate::settings::{Settings, variable};
 
 pub struct Credentials<'a> {
     settings: &'a Settings,
-    /// The longest life that the server has granted us, which its operator may have capped.
+    /// The life that the server last granted, which its operator may have capped.
     granted: Option<Duration>,
     /// Why the token is overdue, while it is.
     pub stall: Option<String>,
@@ -36,62 +36,41 @@ impl<'a> Credentials<'a> {
         let accounts = Accounts::choose(api, brand);
         let text = std::fs::read_to_string(self.settings.conf_dir.join(brand.kubeconfig())).unwrap_or_default();
         let installed = kubeconfig::token_in(&text);
-        let keeper = match &installed {
-            Some(token) if self.is_fresh(token, api, &accounts) && !api.rejects(token).await => Some(token),
+        let working = match &installed {
+            Some(token) if accounts.issued(token) && !api.rejects(token).await => Some(token),
             _ => None,
         };
-        let lasts = |token: &&Token, life: Duration| token.lifetime().is_some_and(|own| own >= life.mul_f32(0.9));
-        if let Some(token) = keeper.filter(|it| lasts(it, self.granted.unwrap_or(self.settings.token_lifetime()))) {
+        if let Some(token) = working.filter(|token| self.can_keep(token)) {
             return Ok(token.clone());
         }
-        match self.request(api, &accounts, warnings).await {
-            // If the new one is no longer-lived, the server has a cap, and there is nothing to gain by a change.
+        let cause = match accounts.request(api, self.settings.token_lifetime()).await {
             Ok(new) => {
-                Ok(keeper.filter(|it| lasts(it, self.granted.unwrap_or(Duration::MAX / 2))).cloned().unwrap_or(new))
-            }
-            Err(error) => match installed {
-                Some(token) if self.settings.sleep => {
-                    self.stall = Some(error.to_string());
-                    Ok(token)
-                }
-                _ => Err(error),
-            },
-        }
-    }
-
-    fn is_fresh(&self, token: &Token, api: &Api, accounts: &Accounts) -> bool {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let is_right = |(namespace, name)| namespace == api.pod().namespace && accounts.iter().any(|it| it == name);
-        token.account().is_some_and(is_right)
-            && token.is_fresh(now, self.settings.token_lifetime(), self.settings.token_refresh_interval)
-    }
-
-    async fn request(&mut self, api: &Api, accounts: &Accounts, warnings: &mut Warnings) -> Result<Token, Error> {
-        let wanted = self.settings.token_lifetime();
-        let mut answer = request(api, &accounts.preferred, wanted).await;
-        if let Some(own) = accounts.own.as_ref().filter(|_| answer.as_ref().is_err_and(is_refusal)) {
-            answer = request(api, own, wanted).await.or(answer);
-        }
-        let own_token = &api.pod().token;
-        let cause = match answer {
-            Ok(token) => {
-                self.granted = token.lifetime();
+                self.granted = new.lifetime();
                 self.warn_of_cap(warnings);
-                return Ok(token);
+                // It may turn out that the old one is as long-lived as this server allows.
+                return Ok(working.filter(|token| self.can_keep(token)).cloned().unwrap_or(new));
             }
             Err(cause) => cause,
         };
-        let may_fall_back = !accounts.explicit && (is_refusal(&cause) || own_token.lifetime().is_none());
-        let error = Error::Token { account: accounts.preferred.clone(), cause };
-        if !may_fall_back {
-            return Err(error);
+        let own = &api.pod().token;
+        let may_use_own = !accounts.explicit && (is_refusal(&cause) || own.lifetime().is_none());
+        let error = Error::Token { account: accounts.preferred, cause };
+        match &installed {
+            Some(token) if self.settings.sleep && (working.is_some() || !may_use_own) => {
+                self.stall = Some(error.to_string());
+                Ok(token.clone())
+            }
+            _ if may_use_own => Ok(last_resort(own, &error, warnings)),
+            _ => Err(error),
         }
-        let risk = if own_token.lifetime().is_some() { ", which expires and dies with this pod" } else { "" };
-        warnings.warn(format_args!(
-            "{error}. The plugin gets this pod's own token{risk}; to avoid that, create that account and allow this \
-             pod's to create serviceaccounts/token for it"
-        ));
-        Ok(own_token.clone())
+    }
+
+    /// Whether it is young, and about as long-lived as a new one would be.
+    fn can_keep(&self, token: &Token) -> bool {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let wanted = self.settings.token_lifetime();
+        token.is_fresh(now, wanted, self.settings.token_refresh_interval)
+            && token.lifetime().is_some_and(|life| life >= self.granted.unwrap_or(wanted).mul_f32(0.9))
     }
 
     fn warn_of_cap(&self, warnings: &mut Warnings) {
@@ -106,7 +85,18 @@ impl<'a> Credentials<'a> {
     }
 }
 
+fn last_resort(own: &Token, error: &Error, warnings: &mut Warnings) -> Token {
+    let risk = if own.lifetime().is_some() { ", which expires and dies with this pod" } else { "" };
+    warnings.warn(format_args!(
+        "{error}. The plugin gets this pod's own token{risk}; to avoid that, create that account and allow this pod's \
+         to create serviceaccounts/token for it"
+    ));
+    own.clone()
+}
+
+/// The service accounts that the plugin may act as.
 struct Accounts {
+    namespace: String,
     preferred: String,
     /// The pod's own account. Calico's manifests had no other before v3.26.
     own: Option<String>,
@@ -116,27 +106,37 @@ struct Accounts {
 
 impl Accounts {
     fn choose(api: &Api, brand: Brand) -> Self {
-        match variable("CALICO_CNI_SERVICE_ACCOUNT") {
-            Some(preferred) => Self { preferred, own: None, explicit: true },
-            None => Self {
-                preferred: brand.service_account().to_owned(),
-                own: api.pod().token.account().map(|(_, name)| name.to_owned()),
-                explicit: false,
-            },
+        let named = variable("CALICO_CNI_SERVICE_ACCOUNT");
+        Self {
+            namespace: api.pod().namespace.clone(),
+            own: api.pod().token.account().filter(|_| named.is_none()).map(|(_, name)| name.to_owned()),
+            explicit: named.is_some(),
+            preferred: named.unwrap_or_else(|| brand.service_account().to_owned()),
         }
     }
 
-    fn iter(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.preferred).chain(&self.own)
+    /// Whether [`Self::request`] could have given this token. One that is bound to a pod dies in the next update.
+    fn issued(&self, token: &Token) -> bool {
+        let is_listed = |name| name == self.preferred || Some(name) == self.own.as_deref();
+        token.account().is_some_and(|(namespace, name)| namespace == self.namespace && is_listed(name))
+            && token.lifetime().is_some()
+            && token.bound_to("pod").is_none()
     }
-}
 
-/// Asks for a token that is bound to no object, so that it outlives this pod.
-async fn request(api: &Api, account: &str, lifetime: Duration) -> Result<Token, ApiError> {
-    let path = ["api", "v1", "namespaces", &api.pod().namespace, "serviceaccounts", account, "token"];
-    let spec = json!({"expirationSeconds": lifetime.as_secs()});
-    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-    let answer: Value = api.client()?.create(&ApiPath::new(path), &request).await?.unwrap_or_default();
-    let token = answer["status"]["token"].as_str().and_then(Token::parse);
-    token.ok_or_else(|| ApiError::Unavailable("the API server's answer holds no token".to_owned()))
+    async fn request(&self, api: &Api, lifetime: Duration) -> Result<Token, ApiError> {
+        match (self.request_for(&self.preferred, api, lifetime).await, &self.own) {
+            (Err(cause), Some(own)) if is_refusal(&cause) => self.request_for(own, api, lifetime).await.or(Err(cause)),
+            (answer, _) => answer,
+        }
+    }
+
+    /// Asks for a token that is bound to no object, so that it outlives this pod.
+    async fn request_for(&self, account: &str, api: &Api, lifetime: Duration) -> Result<Token, ApiError> {
+        let path = ApiPath::new(["api", "v1", "namespaces", &self.namespace, "serviceaccounts", account, "token"]);
+        let spec = json!({"expirationSeconds": lifetime.as_secs()});
+        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
+        let answer: Value = api.client()?.create(&path, &request).await?.unwrap_or_default();
+        let token = answer["status"]["token"].as_str().and_then(Token::parse);
+        token.ok_or_else(|| ApiError::Unavailable("the API server's answer holds no token".to_owned()))
+    }
 }

@@ -49,13 +49,11 @@ impl Token {
         Some(Duration::from_secs(self.claims["exp"].as_u64()?.saturating_sub(self.claims["iat"].as_u64()?)))
     }
 
-    /// Whether it can stay in a kubeconfig. A token bound to a pod cannot: it dies in the next rolling update.
-    ///
     /// Renewing at a third of its life leaves two thirds in which to notice that renewal has stalled.
     pub fn is_fresh(&self, now: Duration, wanted_life: Duration, max_age: Option<Duration>) -> bool {
         let (Some(life), Some(issued)) = (self.lifetime(), self.claims["iat"].as_u64()) else { return false };
         let age = now.saturating_sub(Duration::from_secs(issued));
-        self.bound_to("pod").is_none() && life <= wanted_life * 2 && age < max_age.unwrap_or(life).min(life / 3)
+        life <= wanted_life * 2 && age < max_age.unwrap_or(life).min(life / 3)
     }
 }
 
@@ -81,9 +79,8 @@ mod tests {
     }
 
     #[test]
-    fn a_token_that_dies_with_a_pod_or_lives_far_too_long_is_never_fresh() {
-        let bound = json!({"iat": 0, "exp": 86400, "kubernetes.io": {"pod": {"name": "p"}}});
-        for claims in [bound, json!({"iat": 0, "exp": 864_000}), json!({"sub": "x"}), json!("text")] {
+    fn a_token_that_lives_far_too_long_or_for_ever_is_never_fresh() {
+        for claims in [json!({"iat": 0, "exp": 864_000}), json!({"sub": "x"}), json!("text")] {
             assert!(!token(&claims).is_fresh(Duration::ZERO, DAY, None), "{claims}");
         }
     }
