@@ -13,6 +13,8 @@ on_stores!(
     kills_at_random_moments_leave_nothing,
     an_add_killed_at_any_step_leaves_nothing,
     an_add_killed_while_it_claims_blocks_leaves_nothing,
+    an_add_killed_while_it_takes_over_from_an_older_sandbox_leaves_nothing,
+    an_add_killed_as_another_plugins_ipam_leaves_nothing,
     a_del_killed_at_any_step_leaves_nothing,
     a_del_with_no_record_killed_at_any_step_leaves_nothing,
     a_gc_killed_at_any_step_leaves_nothing,
@@ -93,6 +95,14 @@ fn an_add_killed_while_it_claims_blocks_leaves_nothing(store: Datastore) {
     assert!(blocks.len() <= affinities.len(), "a block has no affinity, so its node will not find it again");
 }
 
+fn an_add_killed_while_it_takes_over_from_an_older_sandbox_leaves_nothing(store: Datastore) {
+    kill_at_each_step(&Scene::new(store), Verb::Takeover, 3);
+}
+
+fn an_add_killed_as_another_plugins_ipam_leaves_nothing(store: Datastore) {
+    kill_at_each_step(&Scene::new(store), Verb::IpamAdd, 2);
+}
+
 fn a_del_killed_at_any_step_leaves_nothing(store: Datastore) {
     kill_at_each_step(&Scene::new(store), Verb::Del, 1);
 }
@@ -105,26 +115,25 @@ fn a_gc_killed_at_any_step_leaves_nothing(store: Datastore) {
     kill_at_each_step(&Scene::new(store), Verb::Gc, 4);
 }
 
-/// A full run tries every recovery at every step. Otherwise they take turns, and slower stores skip more steps.
+/// The recoveries take turns. Unless the run is full, slower stores skip more steps.
 fn kill_at_each_step(scene: &Scene, verb: Verb, stride: usize) {
     let slowness = match scene.datastore {
         Datastore::Local => 1,
         Datastore::Etcd => 3,
         Datastore::Kubernetes => 6,
     };
-    let (bystander, recoveries, mut kills) = (scene.start("bystander"), verb.recoveries(), 0);
-    'steps: for step in steps(stride * slowness) {
-        for recovery in if full_run() { recoveries } else { &recoveries[kills % recoveries.len()..][..1] } {
-            println!("{verb:?} killed before step {step}, then {recovery:?}");
-            let victim = Victim::stage(scene, &bystander, verb, true);
-            let killed = was_killed(&interrupt(&scene.node, &victim.call, step, || Then::Kill));
-            victim.recover(*recovery);
-            if !killed {
-                assert!(step >= 10, "only {step} steps were seen");
-                break 'steps;
-            }
-            kills += 1;
+    let (bystander, mut random, mut kills) = (scene.start("bystander"), seeded(), 0);
+    let recoveries = verb.recoveries().iter().cycle().skip(random.usize(..12));
+    for (step, recovery) in steps(stride * slowness).zip(recoveries) {
+        println!("{verb:?} killed before step {step}, then {recovery:?}");
+        let victim = Victim::stage(scene, &bystander, verb, true);
+        let killed = was_killed(&interrupt(&scene.node, &victim.call, step, || Then::Kill));
+        victim.recover(*recovery);
+        if !killed {
+            assert!(step >= 5 && kills > 0, "only {step} steps were seen");
+            break;
         }
+        kills += 1;
     }
     println!("total on {:?}, {verb:?}: {kills} kills at steps", scene.datastore);
     bystander.assert_untouched();

@@ -9,6 +9,10 @@ pub enum Verb {
     Add,
     /// An ADD that must create its pools and claim its blocks.
     FirstAdd,
+    /// An ADD that takes its link and its fixed addresses from the pod's older sandbox, which is still there.
+    Takeover,
+    /// An ADD as another plugin's IPAM.
+    IpamAdd,
     Del,
     /// A DEL that must find the addresses by their handle.
     DelWithoutRecord,
@@ -27,11 +31,22 @@ pub enum Recovery {
 }
 
 impl Verb {
+    fn patch(self) -> Value {
+        match self {
+            Self::FirstAdd => unused_ranges(),
+            Self::Takeover => json!({"runtimeConfig": {"ips": ["10.244.0.9", "fd00:244::9"]}}),
+            Self::IpamAdd => json!({"type": "tortie-ipam"}),
+            _ => json!({}),
+        }
+    }
+
     pub fn recoveries(self) -> &'static [Recovery] {
         match self {
-            Self::Add | Self::FirstAdd => &[Recovery::Del, Recovery::Retry, Recovery::Gc, Recovery::NextAdd],
+            Self::Add | Self::FirstAdd | Self::Takeover => {
+                &[Recovery::Del, Recovery::Retry, Recovery::Gc, Recovery::NextAdd]
+            }
             Self::Del => &[Recovery::Del, Recovery::Gc, Recovery::NextAdd],
-            Self::DelWithoutRecord | Self::Gc => &[Recovery::Del, Recovery::Gc],
+            Self::IpamAdd | Self::DelWithoutRecord | Self::Gc => &[Recovery::Del, Recovery::Gc],
         }
     }
 }
@@ -51,10 +66,14 @@ impl<'a> Victim<'a> {
     pub fn stage(scene: &'a Scene, bystander: &'a Running, verb: Verb, named: bool) -> Self {
         let node = &scene.node;
         let sandbox = |name| if named { scene.pod(name) } else { node.sandbox() };
-        let config = if verb == Verb::FirstAdd { scene.with(unused_ranges()) } else { scene.config.clone() };
-        let (pod, mut gone) = (sandbox("victim"), Vec::new());
+        let config = scene.with(verb.patch());
+        let (pod, mut older, mut gone) = (sandbox("victim"), None, Vec::new());
         let call = match verb {
-            Verb::Add | Verb::FirstAdd => node.call("ADD", &config).pod(&pod),
+            Verb::Add | Verb::FirstAdd | Verb::IpamAdd => node.call("ADD", &config).pod(&pod),
+            Verb::Takeover => {
+                older = Some(Running::add(node, &config, &sandbox("victim")).pod);
+                node.call("ADD", &config).pod(&pod)
+            }
             Verb::Del | Verb::DelWithoutRecord => {
                 let running = Running::add(node, &config, &pod);
                 if verb == Verb::DelWithoutRecord {
@@ -70,7 +89,7 @@ impl<'a> Victim<'a> {
                 gc_call(node, &config, &[&bystander.pod])
             }
         };
-        Self { call, scene, bystander, config, pods: vec![pod], gone }
+        Self { call, scene, bystander, config, pods: [pod].into_iter().chain(older).collect(), gone }
     }
 
     /// Checks the state that the interruption left, recovers, and asserts that only the bystander remains.
