@@ -13,6 +13,11 @@ const INTERFACE: &str = "tortie/interface";
 const BOOT: &str = "tortie/boot";
 const ATTEMPT: &str = "tortie/attempt";
 
+/// The handle that all of a container's addresses on one network are under.
+pub fn handle_id(network: &str, container_id: &str) -> String {
+    format!("{network}.{container_id}")
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodName {
     pub namespace: String,
@@ -40,7 +45,7 @@ pub struct Holder {
 
 impl Holder {
     pub fn handle(&self) -> String {
-        format!("{}.{}", self.network, self.container_id)
+        handle_id(&self.network, &self.container_id)
     }
 
     /// Whether `owner` was on this node, before it last booted.
@@ -115,6 +120,10 @@ impl Allocation {
 
     pub fn attempt(&self) -> Option<&str> {
         self.owner.attribute(ATTEMPT)
+    }
+
+    pub fn boot_id(&self) -> Option<&str> {
+        self.owner.attribute(BOOT)
     }
 
     /// The network and the container that hold the address, where a container does and that is beyond doubt.

@@ -31,6 +31,18 @@ pub async fn release(store: &Store, releases: &[Release]) -> Result<Vec<IpNetwor
     Ok(corrupt)
 }
 
+/// Brings a handle that a crash left counting too many back into line with its blocks, and removes it if they hold
+/// nothing of its. No assignment under it may be in flight.
+pub async fn recount_handle(store: &Store, id: &str) -> Result<(), StoreError> {
+    let mut handle = HandleEdit::read(store, id).await?;
+    let cidrs: BTreeSet<IpNetwork> = handle.blocks().collect();
+    let blocks = Blocks::read(store, cidrs.clone()).await?;
+    for cidr in cidrs.into_iter().filter(|cidr| !blocks.corrupt.contains_key(cidr)) {
+        handle.recount(cidr, blocks.get(cidr));
+    }
+    store.commit(handle.into_write().as_slice()).await.map(drop)
+}
+
 async fn release_once(store: &Store, releases: &[Release]) -> Result<Vec<IpNetwork>, StoreError> {
     let ids: BTreeSet<&str> = releases.iter().map(|release| release.handle.as_str()).collect();
     let (mut blocks, handles) = try_join!(

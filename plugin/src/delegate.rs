@@ -6,6 +6,10 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use ipnetwork::IpNetwork;
+use nix::errno::Errno;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use nix::unistd::{getpid, getppid};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tortie_ipam::Family;
@@ -88,6 +92,7 @@ impl Delegate {
     async fn run(&self, command: Command, subject: Subject<'_>) -> Result<Vec<u8>> {
         let mut process = tokio::process::Command::new(self.find()?);
         process.env("CNI_COMMAND", command.as_str()).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        die_with_us(&mut process);
         match (subject, process_variables("CNI_ARGS")) {
             (Subject::Other(other), _) => {
                 process.env("CNI_CONTAINERID", &other.container_id).env("CNI_IFNAME", &other.interface);
@@ -145,6 +150,18 @@ impl Delegate {
     fn unusable(&self, problem: &str) -> Error {
         Error::DelegateUnusable { plugin: self.plugin.clone(), problem: problem.to_owned() }
     }
+}
+
+/// A delegate that outlived a killed ADD could take an address after the runtime's DEL.
+#[expect(unsafe_code)]
+fn die_with_us(process: &mut tokio::process::Command) {
+    let parent = getpid();
+    let tie = move || {
+        set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { process.pre_exec(tie) };
 }
 
 /// Each `subnet` in `ipam` or its `ranges` that asks for a pod CIDR.

@@ -43,3 +43,28 @@ pub fn annotations(bytes: &[u8]) -> bool {
     let labels: Labels = pairs.map(|(name, value)| (format!("{PREFIX}{name}"), value.to_owned())).collect();
     Wishes::parse(&labels, &labels, Features { addresses_without_ipam: true, floating_ips: true }, true).is_ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    /// Each file is named for its verdict: `ok-*` or `refused-*`.
+    fn replay(target: &str, accepts: fn(&[u8]) -> bool) {
+        let files: Vec<_> =
+            fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds").join(target)).unwrap().collect();
+        assert!(!files.is_empty());
+        for file in files.into_iter().map(Result::unwrap) {
+            let expected = file.file_name().to_string_lossy().starts_with("ok-");
+            assert_eq!(accepts(&fs::read(file.path()).unwrap()), expected, "{:?}", file.path());
+        }
+    }
+
+    #[test]
+    fn every_kept_input_gets_its_verdict() {
+        replay("config", super::config);
+        replay("cni_args", super::cni_args);
+        replay("annotations", super::annotations);
+        replay("selector", |bytes| String::from_utf8_lossy(bytes).parse::<tortie_ipam::Selector>().is_ok());
+    }
+}

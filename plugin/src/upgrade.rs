@@ -11,10 +11,12 @@ use tortie_datastore::kubernetes::{Api, ApiPath, KubernetesBackend};
 use tortie_datastore::{KubernetesSettings, Store};
 use tortie_ipam::{Allocation, Demand, Error as IpamError, Family, Holder, Host, Lease, Origin, PodName, Survey};
 
+use crate::annotations::PREFIX;
 use crate::cluster::PodList;
 use crate::cni::{Attachment, process_variables};
 use crate::config::read_text_file;
 use crate::error::{Error, Result};
+use crate::kernel::Netlink;
 use crate::node::boot_id;
 use crate::verbs::new_holder;
 
@@ -39,9 +41,13 @@ impl Host for Adopting {
 }
 
 pub async fn adopt_host_local() -> Result<String> {
-    let reservations = reservations(&Path::new(HOST_LOCAL_DIR).join(NETWORK))?;
-    if reservations.is_empty() {
-        return Ok("host-local holds no address on this node".to_owned());
+    let (netlink, mut live) = (Netlink::open()?, Vec::new());
+    for (address, attachment) in reservations(&Path::new(HOST_LOCAL_DIR).join(NETWORK))? {
+        // Neither the file nor the pod's status shows that the sandbox still runs. The route does.
+        live.extend(netlink.link_holding(address).await?.map(|_| (address, attachment)));
+    }
+    if live.is_empty() {
+        return Ok("no pod on this node has an address from host-local".to_owned());
     }
     let node = process_variables("KUBERNETES_NODE_NAME")
         .ok_or_else(|| Error::Environment("KUBERNETES_NODE_NAME is not set; set it to this node's name".to_owned()))?;
@@ -51,17 +57,21 @@ pub async fn adopt_host_local() -> Result<String> {
     let store = Store::new(KubernetesBackend::new(api, None));
 
     let mut adopted = 0;
-    for (address, attachment) in reservations {
-        let mut running = pods.items.iter().filter(|pod| !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"));
-        let Some(pod) = running.find(|pod| pod.status.pod_ips.iter().any(|listed| listed.ip.parse() == Ok(address)))
-        else {
-            continue;
-        };
-        let name = PodName { namespace: pod.metadata.namespace.clone(), name: pod.metadata.name.clone() };
-        adopted +=
-            usize::from(adopt(&store, &new_holder(&attachment, Some(name), node.clone(), &boot_id()?), address).await?);
+    for (address, attachment) in live {
+        let holder = new_holder(&attachment, pod_with(&pods, address, &attachment), node.clone(), &boot_id()?);
+        adopted += usize::from(adopt(&store, &holder, address).await?);
     }
     Ok(format!("booked {adopted} addresses that host-local gave out"))
+}
+
+/// A pod's status lags behind its sandbox, so the annotation is looked at first.
+fn pod_with(pods: &PodList, address: IpAddr, attachment: &Attachment) -> Option<PodName> {
+    let running = || pods.items.iter().filter(|pod| !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"));
+    let key = format!("{PREFIX}containerID");
+    let annotated = running().find(|pod| pod.metadata.annotations.get(&key) == Some(&attachment.container_id));
+    let pod = annotated
+        .or_else(|| running().find(|pod| pod.status.pod_ips.iter().any(|listed| listed.ip.parse() == Ok(address))))?;
+    Some(PodName { namespace: pod.metadata.namespace.clone(), name: pod.metadata.name.clone() })
 }
 
 /// Returns whether the address was not yet booked.
@@ -71,7 +81,7 @@ async fn adopt(store: &Store, holder: &Holder, address: IpAddr) -> Result<bool> 
         Demand { origin: Origin::Pools { family: Family::of(address), named: Vec::new() }, fixed: Some(address) };
     let needs = survey.needs(store, slice::from_ref(&demand), None).await?;
     match tortie_ipam::assign(store, &Adopting, &survey, holder, &needs).await {
-        Err(IpamError::Taken { allocation: Some(found), .. }) if found.pod() == holder.pod => Ok(false),
+        Err(IpamError::Taken { allocation: Some(found), .. }) if found.node() == Some(&holder.node) => Ok(false),
         outcome => Ok(outcome.map(|_| true)?),
     }
 }

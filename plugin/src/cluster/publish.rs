@@ -29,6 +29,11 @@ fn annotated_pod(record: &Record) -> Option<&PodName> {
     record.holder.pod.as_ref().filter(|_| record.attachment().is_primary())
 }
 
+/// A corrupt endpoint is nobody's, so it is replaced or deleted.
+fn readable(entry: &Entry) -> Option<Endpoint> {
+    entry.parse().map(|stored| stored.value).inspect_err(|error| log::warn!("{error}")).ok()
+}
+
 impl Cluster {
     pub async fn published(&self, record: &Record) -> Result<Published> {
         let Some(store) = self.endpoint_store().filter(|_| record.host_link.is_some()) else {
@@ -74,8 +79,8 @@ impl Cluster {
         let Some(store) = self.endpoint_store() else { return Ok(()) };
         let (record, key) = (publication.record, endpoint::key(publication.record));
         for _ in 0..ATTEMPTS {
-            let older = before.endpoint.as_ref().and_then(|entry| entry.parse::<Endpoint>().ok());
-            let endpoint = publication.endpoint(self.config.policy, older.map(|stored| stored.value))?;
+            let older = before.endpoint.as_ref().and_then(readable);
+            let endpoint = publication.endpoint(self.config.policy, older)?;
             let profile_key = Key::Profile(record.holder.network.clone());
             let profile = before.lacks_profile.then(|| Write::create(profile_key, &endpoint::profile(&record.holder)));
             let write = Write::replace(key.clone(), &endpoint, before.endpoint.map(|entry| entry.revision));
@@ -92,7 +97,7 @@ impl Cluster {
         let key = endpoint::key(record);
         for _ in 0..ATTEMPTS {
             let Some(entry) = store.entry(&key).await? else { return Ok(()) };
-            let owner = entry.parse::<Endpoint>().map(|stored| stored.value.spec.container_id).unwrap_or_default();
+            let owner = readable(&entry).map(|endpoint| endpoint.spec.container_id).unwrap_or_default();
             if !owner.is_empty() && owner != record.holder.container_id {
                 return Ok(());
             }

@@ -38,6 +38,10 @@ impl Attachment {
         Self { network: network.clone(), container_id: container_id.clone(), interface: interface.clone() }
     }
 
+    pub fn handle(&self) -> String {
+        tortie_ipam::handle_id(&self.network, &self.container_id)
+    }
+
     /// Kubernetes and Felix know a pod by this interface alone.
     pub fn is_primary(&self) -> bool {
         self.interface == "eth0"

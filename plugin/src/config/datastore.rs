@@ -63,6 +63,7 @@ fn kind_name(root: &Section<'_>, dialect: Dialect, fallback: Variables<'_>, has_
         return Ok(Some(name.to_ascii_lowercase()));
     }
     let has_etcd = names_etcd(root, fallback)?;
+    let written_etcd = names_etcd(root, &|_| None)?;
     for meant in ["datastore_type"].into_iter().chain((!has_etcd).then_some("etcd_endpoints")) {
         if let Some(typed) = misspelling_of(root, meant) {
             return Err(Error::Config(format!(
@@ -72,7 +73,8 @@ fn kind_name(root: &Section<'_>, dialect: Dialect, fallback: Variables<'_>, has_
     }
     let has_api = has_api || dialect == Dialect::Calico || names_server(&api_settings(root, fallback)?);
     let implied = if has_etcd { Some("etcdv3") } else { has_api.then_some("kubernetes") };
-    Ok(fallback("DATASTORE_TYPE").map(|name| name.trim().to_ascii_lowercase()).or(implied.map(str::to_owned)))
+    let from_variable = fallback("DATASTORE_TYPE").filter(|_| !written_etcd);
+    Ok(from_variable.map(|name| name.trim().to_ascii_lowercase()).or(implied.map(str::to_owned)))
 }
 
 fn names_etcd(root: &Section<'_>, fallback: Variables<'_>) -> Result<bool> {

@@ -69,6 +69,14 @@ impl StateDir {
         Ok(names.filter(|name| name.is_on(network)).collect())
     }
 
+    /// Whether an attachment has been detached, and its release is queued.
+    pub fn is_only_queued(&self, attachment: &Attachment) -> Result<bool> {
+        let name = RecordName::of(attachment);
+        let is_its = |queued: &RecordName| queued.0.rsplit_once(':').is_some_and(|(whose, _)| whose == name.0);
+        Ok(self.load(Folder::Attachments, &name)? == Loaded::Missing
+            && self.list(Folder::Releases, &attachment.network)?.iter().any(is_its))
+    }
+
     /// Starts an attachment's record, in place of any damaged one.
     pub fn begin(&self, record: &Record) -> Result<Journal> {
         let path = self.path(Folder::Attachments, &RecordName::of(&record.attachment()));
@@ -100,11 +108,17 @@ impl StateDir {
     }
 
     /// Moves a record from the attachments to the queue of releases. A disk that refuses does not stop the release.
-    pub fn enqueue(&self, record: Record) -> Entry {
+    pub fn enqueue(&self, mut record: Record) -> Entry {
         let name = RecordName::of(&record.attachment());
         self.unindex(&name, Some(&record).filter(|record| record.finished));
         let (from, to) =
             (self.path(Folder::Attachments, &name), self.path(Folder::Releases, &RecordName::queued(&record)));
+        // Stand-ins for one attachment share a file, and an earlier one may have been cut short in mid-release.
+        if let Ok(Loaded::Whole(earlier)) = load(&to)
+            && record.is_stand_in()
+        {
+            record.releases.extend(earlier.releases);
+        }
         // A rename needs no free space. A stand-in has no file, or a damaged one, and must be written.
         let moved = with_parent(&to, || fs::rename(&from, &to));
         let mut entry = Entry { record, path: to, is_queued: true };

@@ -37,14 +37,16 @@ impl ContainerLocks {
         let hash = digest(&SHA256, name.container().as_bytes());
         let offset =
             hash.as_ref().iter().take(7).fold(0, |offset: libc::off_t, byte| offset << 8 | libc::off_t::from(*byte));
-        let byte = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: offset,
-            l_len: 1,
-            l_pid: 0,
-        };
-        match fcntl(&self.file, FcntlArg::F_OFD_SETLK(&byte)) {
+        self.set(libc::F_WRLCK, offset, 1)
+    }
+
+    pub fn unlock_all(&self) -> Result<()> {
+        self.set(libc::F_UNLCK, 0, 0).map(drop)
+    }
+
+    fn set(&self, kind: libc::c_int, l_start: libc::off_t, l_len: libc::off_t) -> Result<bool> {
+        let range = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 };
+        match fcntl(&self.file, FcntlArg::F_OFD_SETLK(&range)) {
             Ok(_) => Ok(true),
             Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
             Err(errno) => Err(Error::io("lock", &self.path)(errno.into())),

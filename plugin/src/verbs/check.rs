@@ -121,7 +121,7 @@ async fn check_recorded(context: &Context<'_>, record: &Record) -> Result<()> {
 
 /// For a pod that Calico added.
 async fn check_by_handle(context: &Context<'_>, target: &Target, expected: &Expected) -> Result<()> {
-    let handle = Record::unknown(&target.attachment, None).holder.handle();
+    let handle = target.attachment.handle();
     let held = tortie_ipam::held_by_handle(context.cluster.store()?, &handle).await?;
     if held.is_empty() {
         return Err(Error::UnknownContainer(format!(

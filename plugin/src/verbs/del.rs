@@ -1,6 +1,9 @@
 //! DEL: remove the link, queue the release, and settle it if the datastore allows.
 
 use std::slice;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::settle::{Urgency, release_delegated, settle};
 use super::sweep::{Depth, Sweep};
@@ -13,11 +16,20 @@ use crate::kernel::Sandbox;
 use crate::node::Node;
 use crate::state::{ContainerLocks, Record, RecordName};
 
+/// How long DEL waits for a call that has begun its work, and may be stuck on the datastore.
+const LOCK_PATIENCE: Duration = Duration::from_millis(700);
+
 pub async fn del(node: &Node, document: &Document, target: &Target) -> Result<()> {
     // Where the lock file cannot be opened, no ADD can be in flight.
     let locks = ContainerLocks::open(&node.basics.state_dir).inspect_err(|error| log::warn!("{error}")).ok();
     if let Some(locks) = &locks {
-        locks.lock(&RecordName::of(&target.attachment)).await?;
+        while timeout(LOCK_PATIENCE, locks.lock(&RecordName::of(&target.attachment))).await.ok().transpose()?.is_none()
+        {
+            if node.state.is_only_queued(&target.attachment)? {
+                log::info!("the link is gone, and another call is releasing the addresses");
+                return Ok(());
+            }
+        }
     }
     let record = record_of(node, document, target)?;
     let sandbox =

@@ -1,5 +1,6 @@
 //! Finding an attachment's link, and removing it. An address is released only after this.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::error::Result;
@@ -24,16 +25,19 @@ pub(super) enum Presence {
 pub(super) async fn host_link(node: &Node, record: &Record) -> Result<Presence> {
     let Some(recorded) = record.host_link.as_ref() else { return Ok(Presence::Unknowable) };
     let same_boot = record.holder.boot_id == node.boot_id;
-    let found = node.netlink.link_named(&recorded.name).await?;
-    Ok(match found {
-        Some(link) if link.alias == Some(kernel::alias(&record.attachment())) => Presence::Ours(link),
+    let is_named_ours = |link: &Link| link.alias == Some(kernel::alias(&record.attachment()));
+    let namesake = node.netlink.link_named(&recorded.name).await?;
+    if let Some(link) = namesake.clone().filter(is_named_ours) {
+        return Ok(Presence::Ours(link));
+    }
+    Ok(match recorded.index {
         _ if same_boot && recorded.netns != node.netns => Presence::Unknowable,
-        Some(link) if !is_labelled(&link) => match recorded.index {
-            // Someone has changed the alias.
-            Some(index) if same_boot && index == link.index => Presence::Ours(link),
-            Some(_) => Presence::Gone,
-            None => Presence::Unlabelled,
-        },
+        // The kernel does not reuse an index, so this finds a link whose name or alias someone has changed.
+        Some(index) if same_boot => {
+            let is_ours = |link: &Link| is_named_ours(link) || (link.name == recorded.name && !is_labelled(link));
+            node.netlink.link_at(index).await?.filter(is_ours).map_or(Presence::Gone, Presence::Ours)
+        }
+        None if namesake.is_some_and(|link| !is_labelled(&link)) => Presence::Unlabelled,
         _ => Presence::Gone,
     })
 }
@@ -45,6 +49,17 @@ fn is_labelled(link: &Link) -> bool {
 /// Whether there is evidence that an attachment is dead. It counts only while its container's lock is held.
 pub(super) async fn is_dead(node: &Node, record: &Record) -> Result<bool> {
     Ok(record.holder.boot_id != node.boot_id || matches!(host_link(node, record).await?, Presence::Gone))
+}
+
+/// Whether the node has no route to a pod at this address, now or within `polls` pauses.
+pub(super) async fn is_unrouted(node: &Node, address: IpAddr, polls: u32) -> Result<bool> {
+    for _ in 0..polls {
+        if node.netlink.link_holding(address).await?.is_none() {
+            return Ok(true);
+        }
+        tokio::time::sleep(LINGER_PAUSE).await;
+    }
+    Ok(node.netlink.link_holding(address).await?.is_none())
 }
 
 pub(super) async fn remove_link(node: &Node, record: &Record, sandbox: Option<&Sandbox>) -> Result<()> {

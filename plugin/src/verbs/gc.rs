@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tortie_ipam::Allocation;
 
 use super::obtain::attachment_of;
+use super::rebuild::rebuild;
 use super::sweep::{Depth, Sweep};
 use super::{Context, configured_delegate, detach, stand_in};
 use crate::cni::{Attachment, Command};
@@ -18,7 +19,7 @@ struct Collector<'a> {
     context: &'a Context<'a>,
     sweep: Sweep<'a>,
     /// The records that there were when the call began. The runtime's list cannot speak for any later one.
-    known: Vec<Record>,
+    known: Vec<(RecordName, Loaded)>,
 }
 
 pub async fn gc(node: &Node, document: &Document) -> Result<()> {
@@ -46,33 +47,39 @@ impl<'a> Collector<'a> {
         let (node, sweep) = (context.node, Sweep::new(context, None)?);
         let mut known = Vec::new();
         for name in node.state.list(Folder::Attachments, &node.basics.network)? {
-            if let Loaded::Whole(record) = node.state.load(Folder::Attachments, &name)? {
-                known.push(*record);
+            match node.state.load(Folder::Attachments, &name) {
+                Ok(loaded) => known.push((name, loaded)),
+                Err(error) => log::warn!("{error}"),
             }
         }
         Ok(Self { context, sweep, known })
     }
 
     async fn retire_unlisted(&self, valid: &BTreeSet<Attachment>) -> Result<()> {
-        let node = self.context.node;
+        let listed: BTreeSet<RecordName> = valid.iter().map(RecordName::of).collect();
         let mut outcome = Ok(());
-        for record in self.known.iter().filter(|record| !valid.contains(&record.attachment())) {
-            let attachment = record.attachment();
-            // A record that has changed belongs to an ADD that was in flight.
-            if !self.sweep.try_lock(&RecordName::of(&attachment))?
-                || node.state.attached(&attachment)?.as_ref() != Some(record)
-            {
-                continue;
-            }
-            match detach::remove_link(node, record, None).await {
-                Ok(()) => {
-                    log::info!("reclaiming {attachment}, which the runtime does not list");
-                    node.state.enqueue(record.clone());
-                }
-                Err(error) => outcome = outcome.and(Err(error)),
-            }
+        for (name, loaded) in self.known.iter().filter(|(name, _)| !listed.contains(name)) {
+            outcome = outcome.and(self.retire(name, loaded).await).and(self.sweep.unlock());
         }
         outcome
+    }
+
+    async fn retire(&self, name: &RecordName, at_first: &Loaded) -> Result<()> {
+        let node = self.context.node;
+        // A record that has changed belongs to an ADD that was in flight.
+        if !self.sweep.try_lock(name)? || node.state.load(Folder::Attachments, name)? != *at_first {
+            return Ok(());
+        }
+        let record = match at_first {
+            Loaded::Whole(record) => Some(Record::clone(record)),
+            Loaded::Damaged => rebuild(self.context, name).await?,
+            Loaded::Missing | Loaded::Newer => None,
+        };
+        let Some(record) = record else { return Ok(()) };
+        detach::remove_link(node, &record, None).await?;
+        log::info!("reclaiming {}, which the runtime does not list", record.attachment());
+        node.state.enqueue(record);
+        Ok(())
     }
 
     /// Frees what the node's blocks hold for unlisted containers that have no record: lost ones, and Calico's.

@@ -6,6 +6,7 @@ mod del;
 mod detach;
 mod gc;
 mod obtain;
+mod rebuild;
 mod settle;
 mod status;
 mod sweep;

@@ -8,6 +8,7 @@ use std::slice;
 use tortie_datastore::model::Labels;
 use tortie_ipam::{Allocation, Error as IpamError, Holder, Host, Lease, Need, PodName, Range, Survey};
 
+use super::detach::{self, LINGER_POLLS};
 use super::sweep::{Depth, Sweep, sweep};
 use super::{Context, stand_in};
 use crate::addressing;
@@ -181,7 +182,10 @@ async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_
         drop(turn);
         second_chances -= 1;
         match &error {
-            IpamError::Taken { allocation: Some(taken), .. } => evict_older_sandbox(context, &holder, taken).await?,
+            IpamError::Taken { allocation: Some(taken), .. } => {
+                evict_older_sandbox(context, &holder, taken).await?;
+                detach::is_unrouted(context.node, taken.address, LINGER_POLLS).await?;
+            }
             IpamError::Exhausted { .. } => second_chances = 0,
             _ => {}
         }

@@ -4,9 +4,9 @@ use futures_util::future::{join_all, try_join_all};
 use tortie_ipam::{Allocation, Release};
 
 use super::Context;
-use super::detach::{LINGER_PAUSE, LINGER_POLLS};
+use super::detach::{self, LINGER_POLLS};
 use crate::cni::Command;
-use crate::config::Document;
+use crate::config::{Document, IpamPlugin};
 use crate::delegate::{Delegate, Subject};
 use crate::error::{Error, Result};
 use crate::node::{Node, NodeName};
@@ -58,23 +58,40 @@ async fn prepare(context: &Context<'_>, entry: &mut Entry, urgency: Urgency) -> 
         "" => context.node.name(&context.config().node, false)?,
         recorded => NodeName { text: recorded.to_owned(), is_guess: false },
     };
-    let mut node_name = name.text.clone();
-    if !entry.record.finished && entry.record.delegate.is_none() && context.config().datastore.kind.is_some() {
+    entry.record.holder.node.clone_from(&name.text);
+    if may_hold_more(context, &entry.record) {
         let found = find_unrecorded(context, &entry.record, successor.as_ref(), &name).await?;
-        for allocation in &found {
-            wait_until_unrouted(context.node, allocation, urgency).await?;
-            node_name = allocation.node().map_or(node_name, str::to_owned);
-        }
-        if !found.is_empty() {
-            entry.record.releases.extend(found.iter().map(Allocation::release));
-            // Once the block is written the handle no longer leads to them, and a kill then would strand the handle.
-            entry.save().unwrap_or_else(|error| log::warn!("{error}"));
-        }
+        adopt(context.node, entry, &found, urgency).await?;
     }
-    entry.record.holder.node = node_name;
     if entry.record.host_link.is_some() && successor.is_none() {
         context.cluster.withdraw(&entry.record).await?;
     }
+    Ok(())
+}
+
+fn may_hold_more(context: &Context<'_>, record: &Record) -> bool {
+    match record.delegate {
+        // `-upgrade` books a delegate's addresses when a node changes to our IPAM.
+        Some(_) => matches!(context.node.basics.ipam, IpamPlugin::Own(_)),
+        None => !record.finished && context.config().datastore.kind.is_some(),
+    }
+}
+
+/// Adds to an entry the allocations that it did not list, and what they tell of their holder.
+async fn adopt(node: &Node, entry: &mut Entry, found: &[Allocation], urgency: Urgency) -> Result<()> {
+    let Some(first) = found.first() else { return Ok(()) };
+    // With no record of its link, the route is the only sign that an address is still in use.
+    for Allocation { address, .. } in found {
+        if !detach::is_unrouted(node, *address, if urgency == Urgency::OwnCall { LINGER_POLLS } else { 0 }).await? {
+            return Err(Error::TryLater(format!("{address} is still routed to a pod; it is freed once that is gone")));
+        }
+    }
+    let holder = &mut entry.record.holder;
+    holder.node = first.node().unwrap_or(&holder.node).to_owned();
+    holder.pod = holder.pod.take().or_else(|| first.pod());
+    entry.record.releases.extend(found.iter().map(Allocation::release));
+    // Once the block is written the handle no longer leads to them, and a kill then would strand the endpoint.
+    entry.save().unwrap_or_else(|error| log::warn!("{error}"));
     Ok(())
 }
 
@@ -91,6 +108,9 @@ async fn find_unrecorded(
     let handles: Vec<String> =
         [holder.handle()].into_iter().chain(record.is_stand_in().then_some(oldest_style)).collect();
     let held = try_join_all(handles.iter().map(|handle| tortie_ipam::held_by_handle(store, handle))).await?;
+    if held.first().is_some_and(Vec::is_empty) {
+        tortie_ipam::recount_handle(store, &holder.handle()).await?;
+    }
 
     let is_its = |found: &Allocation| {
         // Container ids outside Kubernetes can repeat from node to node.
@@ -107,20 +127,4 @@ async fn find_unrecorded(
         here && this_add && !record.releases.contains(&found.release())
     };
     Ok(held.into_iter().flatten().filter(is_its).collect())
-}
-
-/// With no record of its link, the route is the only sign that an address is still in use.
-async fn wait_until_unrouted(node: &Node, allocation: &Allocation, urgency: Urgency) -> Result<()> {
-    let mut polls_left = if urgency == Urgency::OwnCall { LINGER_POLLS } else { 0 };
-    while node.netlink.link_holding(allocation.address).await?.is_some() {
-        if polls_left == 0 {
-            return Err(Error::TryLater(format!(
-                "{} is still routed to a pod; it is freed once that is gone",
-                allocation.address
-            )));
-        }
-        polls_left -= 1;
-        tokio::time::sleep(LINGER_PAUSE).await;
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::rebuild::rebuild;
 use super::settle::{Urgency, release_delegated, settle, successor};
 use super::{Context, detach, stand_in};
 use crate::cni::Attachment;
@@ -47,6 +48,11 @@ impl<'a> Sweep<'a> {
         Ok(self.own.as_ref().is_some_and(|own| own.container() == name.container()) || self.locks.try_lock(name)?)
     }
 
+    /// A container's DEL should wait for the sweep only while the sweep is doing that DEL's work.
+    pub fn unlock(&self) -> Result<()> {
+        self.locks.unlock_all()
+    }
+
     pub async fn retire_dead(&self, depth: Depth) -> Result<()> {
         let node = self.context.node;
         let mut names = node.state.list(Folder::Attachments, &node.basics.network)?;
@@ -54,7 +60,9 @@ impl<'a> Sweep<'a> {
         fastrand::shuffle(&mut names);
         let mut live = 0;
         for name in &names {
-            live += usize::from(!self.retire_if_dead(name).await?);
+            let retired = self.retire_if_dead(name).await.inspect_err(|error| log::warn!("{error}"));
+            self.unlock()?;
+            live += usize::from(!retired.unwrap_or(false));
             if depth == Depth::Quick && live == LIVE_SAMPLE {
                 break;
             }
@@ -68,16 +76,17 @@ impl<'a> Sweep<'a> {
             return Ok(false);
         }
         let node = self.context.node;
-        match self.look(name).await? {
-            Some(Loaded::Whole(record)) => {
-                detach::remove_link(node, &record, None).await?;
-                log::info!("reclaiming {}, whose sandbox is gone", record.attachment());
-                node.state.enqueue(*record);
-            }
-            // It proves nothing, so nothing is released. DEL and GC find the addresses by their handle.
-            Some(_) => node.state.discard(Folder::Attachments, name),
+        let record = match self.look(name).await? {
+            Some(Loaded::Whole(record)) => *record,
+            Some(_) => match rebuild(self.context, name).await? {
+                Some(record) if detach::is_dead(node, &record).await? => record,
+                rebuilt => return Ok(rebuilt.is_none()),
+            },
             None => return Ok(false),
-        }
+        };
+        detach::remove_link(node, &record, None).await?;
+        log::info!("reclaiming {}, whose sandbox is gone", record.attachment());
+        node.state.enqueue(record);
         Ok(true)
     }
 
@@ -110,6 +119,7 @@ impl<'a> Sweep<'a> {
             if !entries.is_empty() {
                 outcome = outcome.and(settle(self.context, &mut entries, Urgency::InPassing).await);
             }
+            self.unlock()?;
             if started.elapsed() > QUICK_REPLAY_BUDGET && (depth == Depth::Quick || outcome.is_err()) {
                 break;
             }
