@@ -218,7 +218,8 @@ impl Cluster {
         }
         self.note_try(url);
         let outcome = async {
-            let session = Session::new(url, self.dialer.route(url).map_err(Fault::Final)?);
+            let session =
+                Session::new(url, self.dialer.route(url).map_err(Fault::Final)?.listening_first(failures > 0));
             session.probe().await.map(|()| Arc::new(session))
         };
         (url, failures, outcome.await)

@@ -8,12 +8,17 @@ use http::Uri;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::io::AsyncBufReadExt;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::limits::STREAM_WINDOW;
 use crate::tls::{self, Identity, Pem};
 use crate::{Error, EtcdSettings};
+
+/// etcd speaks first, but a proxy in front of it may not.
+const GREETING_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Dialer {
     /// Set from the start if any TLS file is. Otherwise the system's CAs are read only if an endpoint needs them.
@@ -26,6 +31,7 @@ pub struct Route {
     server: Uri,
     endpoint: Endpoint,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+    listens_first: bool,
 }
 
 impl Dialer {
@@ -57,7 +63,7 @@ impl Dialer {
             Some("https") => Some((self.tls()?, tls::server_name(server.host().unwrap_or_default())?)),
             _ => None,
         };
-        Ok(Route { server, endpoint, tls })
+        Ok(Route { server, endpoint, tls, listens_first: false })
     }
 
     fn tls(&self) -> Result<TlsConnector, Error> {
@@ -69,13 +75,25 @@ impl Dialer {
 }
 
 impl Route {
+    /// In TLS 1.3 a server refuses our certificate after the handshake, and its reason is lost if our first write meets
+    /// the closed socket. Listening first costs a round trip, so it is for an endpoint that has failed already.
+    pub fn listening_first(self, listens_first: bool) -> Self {
+        Self { listens_first, ..self }
+    }
+
     /// Dials on first use.
     pub fn channel(&self) -> Channel {
         let Some(tls) = self.tls.clone() else { return self.endpoint.connect_lazy() };
-        let server = self.server.clone();
+        let (server, listens_first) = (self.server.clone(), self.listens_first);
         self.endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
             let (server, (tls, name)) = (server.clone(), tls.clone());
-            async move { io::Result::Ok(TokioIo::new(tls.connect(name, tls::connect_tcp(server).await?).await?)) }
+            async move {
+                let mut stream = tls.connect(name, tls::connect_tcp(server).await?).await?;
+                if listens_first && let Ok(greeting) = timeout(GREETING_WAIT, stream.fill_buf()).await {
+                    greeting?;
+                }
+                io::Result::Ok(TokioIo::new(stream))
+            }
         }))
     }
 }
