@@ -14,7 +14,9 @@ if docker info >/dev/null 2>&1 && docker buildx version >/dev/null 2>&1; then
   docker save --output "$work/image.tar" "$image"
 else
   buildah=(buildah --root "$work/root" --runroot "$work/run" --storage-driver vfs)
-  "${buildah[@]}" build --quiet --isolation chroot --pull=never --timestamp 0 --build-arg BINARIES=prebuilt --tag "$image" .
+  # Left to itself, buildah puts a lock file in this machine's /etc/cni/net.d.
+  "${buildah[@]}" build --quiet --isolation chroot --cni-config-dir "$work/cni" --pull=never --timestamp 0 \
+    --build-arg BINARIES=prebuilt --tag "$image" . >/dev/null
   "${buildah[@]}" push --quiet "$image" "docker-archive:$work/image.tar:$image"
 fi
 mv "$work/image.tar" dist/tortie-image.tar

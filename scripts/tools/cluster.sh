@@ -5,13 +5,18 @@ use stores helm image
 
 KUBERNETES=1.34.3
 
-# from_kubernetes PROGRAM...: checked against the sum that is published beside each.
+# These two sources check each download against the sum that is published beside it.
 from_kubernetes() {
   local program url
   for program in "$@"; do
     url=https://dl.k8s.io/release/v$KUBERNETES/bin/linux/$ARCH/$program
     download "$url" "$(curl -fsSL "$url.sha256")" "$TOOLS/bin/$program" && chmod +x "$TOOLS/bin/$program" || return
   done
+}
+
+from_containerd() {
+  local url=https://github.com/containerd/containerd/releases/download/v2.1.5/containerd-2.1.5-linux-$ARCH.tar.gz
+  from_release "$url" "$(curl -fsSL "$url.sha256sum" | cut -c -64)" bin containerd containerd-shim-runc-v2 ctr
 }
 
 provide kube-controller-manager 'at_least 1.33 kube-controller-manager --version && have kube-scheduler' \
@@ -23,7 +28,7 @@ provide kubelet 'at_least 1.33 kubelet --version && have kube-proxy' \
 
 provide containerd 'at_least 1.6 containerd --version && have ctr && have containerd-shim-runc-v2' \
   'from_deb containerd containerd containerd-shim-runc-v2 ctr' \
-  "from_go ${TOOLS@Q}/bin github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}@v2.1.5"
+  from_containerd
 provide runc 'runc --version' 'from_deb runc runc' 'from_conda runc=1.4.1 runc'
 provide iptables 'have iptables' 'from_apt iptables'
 # It goes into an image that has no libraries.

@@ -62,9 +62,10 @@ users:
     }
 }
 
-/// The token in a kubeconfig that we or calico-node wrote.
+/// The token in a kubeconfig that we or calico-node wrote. A YAML parser would stay in the idle sidecar's memory.
 pub fn token_in(kubeconfig: &str) -> Option<Token> {
-    Token::parse(serde_saphyr::from_str::<Value>(kubeconfig).ok()?["users"][0]["user"]["token"].as_str()?)
+    let value = kubeconfig.lines().find_map(|line| line.trim().strip_prefix("token: "))?;
+    Token::parse(&serde_json::from_str(value).unwrap_or_else(|_| value.to_owned()))
 }
 
 fn url(scheme: &str, host: &str, port: &str) -> Result<String, Error> {
@@ -115,6 +116,9 @@ mod tests {
     fn a_token_of_every_allowed_character_survives_the_yaml() {
         let text: String = ('!'..='~').collect();
         let server = Server { url: "https://[fd00::1]:443".into(), ca: Some(b"pem".into()) };
-        assert_eq!(token_in(&server.kubeconfig(&Token::parse(&text).unwrap())).unwrap().expose(), text);
+        let kubeconfig = server.kubeconfig(&Token::parse(&text).unwrap());
+        assert_eq!(serde_saphyr::from_str::<Value>(&kubeconfig).unwrap()["users"][0]["user"]["token"], text);
+        assert_eq!(token_in(&kubeconfig).unwrap().expose(), text);
+        assert_eq!(token_in("users:\r\n- user:\r\n    token: a.b.c\r\n").unwrap().expose(), "a.b.c");
     }
 }
