@@ -35,23 +35,27 @@ impl Runtime {
         version.take(2).map(|number| number.parse::<u32>().unwrap()).ge([2, 1])
     }
 
-    /// containerd 2 reads this version of its config too.
+    /// Every containerd reads version 2 of its config, but only version 3 has `bin_dirs`.
     fn config(&self) -> String {
-        let bin_dirs = match &self.bin_dirs[..] {
-            [only] => format!("bin_dir = {only:?}"),
-            several => format!("bin_dir = \"\"\nbin_dirs = {several:?}"),
+        let (version, images, runtime, bin_dirs) = match &self.bin_dirs[..] {
+            [only] => (2, r#""io.containerd.grpc.v1.cri".sandbox_image"#, "grpc.v1.cri", format!("bin_dir = {only:?}")),
+            all => (
+                3,
+                r#""io.containerd.cri.v1.images".pinned_images.sandbox"#,
+                "cri.v1.runtime",
+                format!("bin_dirs = {all:?}"),
+            ),
         };
-        let conf_dir = self.conf_dir;
+        let (runtime, conf_dir) = (format!(r#""io.containerd.{runtime}""#), self.conf_dir);
         format!(
-            r#"version = 2
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{BUSYBOX}"
-disable_apparmor = true
-disable_hugetlb_controller = true
-restrict_oom_score_adj = true
-[plugins."io.containerd.grpc.v1.cri".cni]
-{bin_dirs}
-conf_dir = "{conf_dir}"
+            r#"version = {version}
+[plugins]
+{images} = "{BUSYBOX}"
+{runtime}.disable_apparmor = true
+{runtime}.disable_hugetlb_controller = true
+{runtime}.restrict_oom_score_adj = true
+{runtime}.cni.{bin_dirs}
+{runtime}.cni.conf_dir = "{conf_dir}"
 "#
         )
     }
