@@ -15,16 +15,19 @@ fn after_many_cycles_that_skip_one_del_in_ten_gc_leaves_one_allocation_per_sandb
     let live: Vec<_> = (0..5).map(|number| scene.start(&format!("live-{number}"))).collect();
     // Removing a link is mostly waiting for the kernel, so several at once take no longer than one.
     at_once(&[(); 5], |()| {
+        let mut sandbox = node.sandbox();
         for cycle in 0..cycles / 5 {
-            let pod = node.sandbox();
+            let pod = sandbox.with_id(&format!("{}-{cycle}", sandbox.container_id));
             node.add(config, &pod).ok();
             if cycle % 10 != 9 {
                 node.del(config, &pod).ok();
+                continue;
             }
             // Half of the skipped sandboxes linger, so that no sweep can take them and GC must.
             if cycle % 20 != 19 {
                 pod.destroy();
             }
+            sandbox = node.sandbox();
         }
     });
     assert!(scene.objects().booked().len() >= 2 * (live.len() + cycles / 20));

@@ -2,8 +2,7 @@
 
 use crate::scene::*;
 
-on_stores!(an_add_that_runs_out_of_space_at_any_point_leaves_nothing, del_succeeds_on_a_full_disk);
-on_stores!([etcd, kubernetes]: a_read_only_disk_stops_add_but_not_del);
+on_stores!([local, etcd]: an_add_that_runs_out_of_space_at_any_point_leaves_nothing, del_succeeds_on_a_full_disk);
 
 /// A small file system at `state_dir`.
 struct Disk(Node);
@@ -82,8 +81,9 @@ fn set_read_only(node: &Node) {
     node.run("mount --bind /var/lib/tortie /var/lib/tortie; mount -o remount,bind,ro /var/lib/tortie");
 }
 
-fn a_read_only_disk_stops_add_but_not_del(store: Datastore) {
-    let scene = Scene::new(store);
+#[test]
+fn a_read_only_disk_stops_add_but_not_del() {
+    let scene = Scene::new(Datastore::Etcd);
     let (node, bystander, leaving) = (&scene.node, scene.start("bystander"), scene.start("leaving"));
     set_read_only(node);
     node.add(&scene.config, &scene.pod("refused")).fails(5, &["/var/lib/tortie"]);

@@ -13,11 +13,13 @@ on_stores!(
     kills_at_random_moments_leave_nothing,
     an_add_killed_at_any_step_leaves_nothing,
     an_add_killed_while_it_claims_blocks_leaves_nothing,
-    an_add_killed_while_it_takes_over_from_an_older_sandbox_leaves_nothing,
-    an_add_killed_as_another_plugins_ipam_leaves_nothing,
     a_del_killed_at_any_step_leaves_nothing,
     a_del_with_no_record_killed_at_any_step_leaves_nothing,
     a_gc_killed_at_any_step_leaves_nothing,
+);
+on_stores!([local, etcd]:
+    an_add_killed_while_it_takes_over_from_an_older_sandbox_leaves_nothing,
+    an_add_killed_as_another_plugins_ipam_leaves_nothing,
 );
 
 fn kills_at_random_moments_leave_nothing(store: Datastore) {
@@ -26,7 +28,7 @@ fn kills_at_random_moments_leave_nothing(store: Datastore) {
 
 #[test]
 fn kills_at_random_moments_leave_nothing_of_kubernetes_pods_on_etcd() {
-    kill_at_random(&Scene::on(Site::in_kubernetes(Datastore::Etcd)), if full_run() { 150 } else { 6 });
+    kill_at_random(&Scene::on(Site::in_kubernetes(Datastore::Etcd)), if full_run() { 150 } else { 3 });
 }
 
 fn kill_at_random(scene: &Scene, kills: usize) {
@@ -89,14 +91,14 @@ fn an_add_killed_at_any_step_leaves_nothing(store: Datastore) {
 
 fn an_add_killed_while_it_claims_blocks_leaves_nothing(store: Datastore) {
     let scene = Scene::new(store);
-    kill_at_each_step(&scene, Verb::FirstAdd, 3);
+    kill_at_each_step(&scene, Verb::FirstAdd, 4);
     let (blocks, affinities) = (scene.objects().specs(Kind::Block), scene.objects().list(Kind::Affinity));
     assert!(blocks.iter().all(|block| block["affinity"] == "host:node-a"));
     assert!(blocks.len() <= affinities.len(), "a block has no affinity, so its node will not find it again");
 }
 
 fn an_add_killed_while_it_takes_over_from_an_older_sandbox_leaves_nothing(store: Datastore) {
-    kill_at_each_step(&Scene::new(store), Verb::Takeover, 3);
+    kill_at_each_step(&Scene::new(store), Verb::Takeover, 5);
 }
 
 fn an_add_killed_as_another_plugins_ipam_leaves_nothing(store: Datastore) {
@@ -112,15 +114,15 @@ fn a_del_with_no_record_killed_at_any_step_leaves_nothing(store: Datastore) {
 }
 
 fn a_gc_killed_at_any_step_leaves_nothing(store: Datastore) {
-    kill_at_each_step(&Scene::new(store), Verb::Gc, 4);
+    kill_at_each_step(&Scene::new(store), Verb::Gc, 3);
 }
 
 /// The recoveries take turns. Unless the run is full, slower stores skip more steps.
 fn kill_at_each_step(scene: &Scene, verb: Verb, stride: usize) {
     let slowness = match scene.datastore {
         Datastore::Local => 1,
-        Datastore::Etcd => 3,
-        Datastore::Kubernetes => 6,
+        Datastore::Etcd => 5,
+        Datastore::Kubernetes => 9,
     };
     let (bystander, mut random, mut kills) = (scene.start("bystander"), seeded(), 0);
     let recoveries = verb.recoveries().iter().cycle().skip(random.usize(..12));

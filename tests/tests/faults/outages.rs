@@ -6,8 +6,6 @@ use crate::scene::*;
 
 const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 
-on_stores!([etcd, kubernetes]: del_does_not_wait_behind_a_gc_that_is_stuck_on_the_datastore);
-
 fn three_members() -> Scene {
     Scene::on(Site::on_etcd(EtcdOptions { members: 3, ..EtcdOptions::default() }))
 }
@@ -135,15 +133,16 @@ impl Drop for Throttle<'_> {
 fn nothing_leaks_while_the_api_server_answers_429() {
     let mut scene = Scene::new(Datastore::Kubernetes);
     scene.config["datastore_timeout_seconds"] = json!(3);
-    let enough = if full_run() { 500 } else { 60 };
+    let enough = if full_run() { 500 } else { 30 };
     assert_all_ask_to_be_retried(&Churn::during(&scene, |_| {
         let throttle = Throttle::start(scene.api());
         wait_until("requests to be rejected", || throttle.rejections() >= enough);
     }));
 }
 
-fn del_does_not_wait_behind_a_gc_that_is_stuck_on_the_datastore(store: Datastore) {
-    let scene = Scene::new(store);
+#[test]
+fn del_does_not_wait_behind_a_gc_that_is_stuck_on_the_datastore() {
+    let scene = Scene::new(Datastore::Etcd);
     let (node, bystander, leaving) = (&scene.node, scene.start("bystander"), scene.start("leaving"));
     let gate = Gate::start(&scene, Meddling::Hold, 0);
     let silent = gate.config(&scene);

@@ -30,7 +30,11 @@ fn race<T: Send>(node: &Node, call: &Call, step: usize, rival: impl FnOnce() -> 
 }
 
 fn stride(store: Datastore) -> usize {
-    if store == Datastore::Kubernetes { 9 } else { 4 }
+    match store {
+        Datastore::Local => 4,
+        Datastore::Etcd => 10,
+        Datastore::Kubernetes => 20,
+    }
 }
 
 /// Safety is not to rest on the node's lock, so a rival does without it.

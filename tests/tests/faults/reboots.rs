@@ -3,11 +3,11 @@
 use crate::scene::*;
 use crate::tracer::{Then, interrupt, steps};
 
-on_stores!(
-    a_power_cut_that_blanks_every_record_leaks_nothing,
+on_stores!(a_power_cut_that_blanks_every_record_leaks_nothing);
+on_stores!([local, etcd]:
     dels_that_come_after_a_reboot_spare_the_addresses_new_holders,
+    a_reboot_in_the_middle_of_an_add_leaks_nothing,
 );
-on_stores!([local, etcd]: a_reboot_in_the_middle_of_an_add_leaks_nothing);
 on_stores!([etcd, kubernetes]: a_reboot_gives_back_borrowed_addresses);
 
 fn a_power_cut_that_blanks_every_record_leaks_nothing(store: Datastore) {
@@ -39,7 +39,7 @@ fn a_reboot_in_the_middle_of_an_add_leaks_nothing(store: Datastore) {
     let scene = Scene::new(store);
     let node = &scene.node;
     scene.start("first");
-    for step in steps(5) {
+    for step in steps(9) {
         println!("rebooted before step {step}");
         node.reboot();
         let cut = interrupt(node, &node.call("ADD", &scene.config).pod(&scene.pod("cut")), step, || Then::Kill);

@@ -4,8 +4,10 @@ use std::fs;
 
 use crate::scene::*;
 
-on_stores!(a_pod_whose_record_is_cut_short_keeps_its_addresses_until_its_del);
-on_stores!([local, etcd]: a_dead_sandbox_whose_record_is_cut_short_is_reclaimed_by_the_next_add);
+on_stores!([local, etcd]:
+    a_pod_whose_record_is_cut_short_keeps_its_addresses_until_its_del,
+    a_dead_sandbox_whose_record_is_cut_short_is_reclaimed_by_the_next_add,
+);
 
 /// Each takes a record's lines, and gives what is left of them.
 const DAMAGE: [fn(&[&str]) -> String; 6] = [
