@@ -5,6 +5,7 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
+use crate::config::Brand;
 use crate::error::Error;
 use crate::folder::Folder;
 use crate::settings::Settings;
@@ -31,7 +32,17 @@ impl Host {
         Ok(Self { conf, bins })
     }
 
-    pub fn uninstall(self) -> Result<(), Error> {
+    pub fn uninstall(mut self) -> Result<(), Error> {
+        // Calico's installer has run since we did, so its config and credentials are in use, and newer than our copies.
+        if self.bins.iter().any(|folder| folder.has_lost("calico")) {
+            let is_calicos = |name: &&str| match self.conf.network(name) {
+                Some(network) => network.brand() == Some(Brand::Calico),
+                None => !name.starts_with("tortie"),
+            };
+            let names: Vec<_> =
+                self.conf.recorded().map(|(name, _)| name).filter(is_calicos).map(str::to_owned).collect();
+            names.iter().try_for_each(|name| self.conf.hand_over(name))?;
+        }
         self.conf.uninstall()?;
         self.bins.into_iter().try_for_each(Folder::uninstall)
     }

@@ -96,6 +96,18 @@ impl Folder {
         Ok(if ours { Occupant::Ours(found) } else { Occupant::Foreign(found) })
     }
 
+    /// Whether a file that we installed has since been replaced by someone else's.
+    pub fn has_lost(&self, name: &str) -> bool {
+        let occupant = || self.occupant(name, &mut Digests::default());
+        self.record.files.contains_key(name) && matches!(occupant(), Ok(Occupant::Foreign(_)))
+    }
+
+    /// Has uninstall leave a file as it is, and drops the older one that it replaced.
+    pub fn hand_over(&mut self, name: &str) -> Result<(), Error> {
+        self.record.files.remove(name);
+        remove(&self.hidden(name, SET_ASIDE))
+    }
+
     /// Configs go first and links before their target, so that the runtime never lacks what a config names.
     pub fn uninstall(self) -> Result<(), Error> {
         let mut names: Vec<_> = self.recorded().collect();

@@ -86,6 +86,26 @@ fn after_a_switch_back_and_forth_uninstall_restores_the_newer_calico() {
 }
 
 #[test]
+fn once_calico_is_back_uninstall_leaves_its_new_files_alone() {
+    for calico_came_first in [true, false] {
+        let installer = installer_of(&template("calico", &[]));
+        if calico_came_first {
+            lay_out_calico(&installer);
+        }
+        installer.write("tls/etcd-ca", "ours");
+        installer.install();
+        let calicos = ["bin/calico", "bin/calico-ipam", "conf/10-calico.conflist", "conf/calico-tls/etcd-ca"];
+        for name in calicos {
+            installer.write(&format!("host/{name}"), template("calico", &["newer"]).to_string());
+        }
+        let mut expected = installer.host_files();
+        expected.retain(|name, state| state == "folder" || calicos.contains(&name.as_str()));
+        installer.uninstall();
+        assert_eq!(installer.host_files(), expected);
+    }
+}
+
+#[test]
 fn the_oldest_template_shape_is_written_as_a_conf() {
     let old = json!({
         "name": "k8s-pod-network", "type": "calico", "etcd_endpoints": "__ETCD_ENDPOINTS__",
