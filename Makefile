@@ -46,3 +46,4 @@ lint:
 	find . \( -name target -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
 
 include image.mk
+include fuzz/fuzz.mk
