@@ -142,8 +142,6 @@ spec:
                       nullable: true
                       type: string
                     secondary:
-                      additionalProperties:
-                        type: string
                       description: What is known of the holder, such as its node and pod.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -161,9 +159,6 @@ spec:
                 minimum: 0
                 type: integer
               sequenceNumberForAllocation:
-                additionalProperties:
-                  minimum: 0
-                  type: integer
                 description: For each allocated ordinal, the sequence number at which it was handed out.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -207,7 +202,7 @@ spec:
                 description: Lets nodes claim blocks.
                 type: boolean
               maxBlocksPerHost:
-                description: "The most blocks of one family that a node may claim: 20 unless set."
+                description: "The most blocks of one family that a node may claim: when unset, Calico allows 20 and Tortie any number."
                 minimum: 0
                 nullable: true
                 type: integer

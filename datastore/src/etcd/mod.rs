@@ -5,9 +5,11 @@ mod dialer;
 mod endpoints;
 mod fault;
 mod keys;
+mod reads;
 mod session;
 mod srv;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,6 +17,7 @@ use data_encoding::HEXLOWER;
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse, TxnResponse};
 
 use self::cluster::Cluster;
+use self::reads::Reads;
 use crate::{Backend, Change, Detail, Entry, Error, EtcdSettings, Key, Page, Revision, Scope, Write, limits};
 
 /// The `mod_revision` that etcd compares for a key that does not exist.
@@ -22,36 +25,35 @@ const ABSENT: i64 = 0;
 
 /// An etcd cluster, reached through one of its endpoints at a time.
 pub struct EtcdBackend {
-    cluster: Cluster,
+    cluster: Arc<Cluster>,
+    reads: Reads,
 }
 
 impl EtcdBackend {
     /// Checks the settings and reads the TLS files, but does not dial. `timeout` bounds each call, failover included.
     pub fn new(settings: &EtcdSettings, timeout: Duration) -> Result<Self, Error> {
-        Ok(Self { cluster: Cluster::new(settings, timeout)? })
+        Ok(Self { cluster: Arc::new(Cluster::new(settings, timeout)?), reads: Reads::default() })
     }
 }
 
 #[async_trait]
 impl Backend for EtcdBackend {
     async fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
-        let path = &keys::path_of(key);
-        let mut reply = self.cluster.call(|mut kv| async move { kv.get(path.as_str(), None).await }).await?;
+        let mut reply = self.reads.get(&self.cluster, keys::path_of(key).into_bytes(), None).await?;
         Ok(reply.take_kvs().pop().map(|pair| entry(key.clone(), pair)))
     }
 
     /// Each page reads the latest revision from where the last one ended, so compaction cannot break a list.
     async fn list(&self, scope: &Scope, detail: Detail, from: Option<&str>) -> Result<Page, Error> {
         let prefix = keys::prefix_of(scope);
-        let start = &match from {
+        let start = match from {
             Some(from) => HEXLOWER.decode(from.as_bytes()).map_err(|_| not_ours("page position"))?,
             None => prefix.clone().into_bytes(),
         };
         let size = i64::try_from(limits::page_size(scope, detail)).unwrap_or(i64::MAX);
         let range = GetOptions::new().with_range(keys::end_of(&prefix)).with_limit(size);
-        let range = &if detail == Detail::Keys { range.with_keys_only() } else { range };
-        let mut reply =
-            self.cluster.call(|mut kv| async move { kv.get(start.as_slice(), Some(range.clone())).await }).await?;
+        let range = if detail == Detail::Keys { range.with_keys_only() } else { range };
+        let mut reply = self.reads.get(&self.cluster, start, Some(range)).await?;
 
         let last = reply.kvs().last().filter(|_| reply.more());
         let next = last.map(|pair| HEXLOWER.encode(&[pair.key(), b"\0"].concat()));

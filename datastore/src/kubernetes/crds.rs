@@ -22,7 +22,7 @@ struct ConfigSpec {
     strict_affinity: bool,
     /// Lets nodes claim blocks.
     auto_allocate_blocks: bool,
-    /// The most blocks of one family that a node may claim: 20 unless set.
+    /// The most blocks of one family that a node may claim: when unset, Calico allows 20 and Tortie any number.
     max_blocks_per_host: Option<u32>,
 }
 
@@ -106,6 +106,12 @@ fn spec_schema<Spec: JsonSchema>(kind: Kind) -> Value {
         }
     }
     make_structural(&mut schema);
+    if kind == Kind::Block {
+        // Each pod rewrites a block, and the server would check these maps entry by entry every time.
+        for map in ["/properties/attributes/items/properties/secondary", "/properties/sequenceNumberForAllocation"] {
+            schema.pointer_mut(map).and_then(Value::as_object_mut).and_then(|map| map.remove("additionalProperties"));
+        }
+    }
     schema
 }
 

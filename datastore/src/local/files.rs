@@ -5,16 +5,16 @@ use std::io::{self, ErrorKind, Write as _};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 /// The one temporary file. Only the lock's holder writes it, so a killed writer's is replaced by the next one's.
 const STAGING: &str = ".staging";
 
 /// What a power cut may do to a write that has returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
-    /// The file may be old, missing or blank.
+    /// The file may be old, missing or torn.
     None,
-    /// The file may be old, but is whole.
-    Whole,
     /// Nothing.
     Full,
 }
@@ -47,8 +47,11 @@ impl Tree {
         let (staging, target) = (self.root.join(STAGING), self.root.join(path));
         let mut file = create_anew(&staging)?;
         file.write_all(content)?;
-        if durability != Durability::None {
+        if durability == Durability::Full {
             file.sync_data()?;
+        } else if renameat_with(CWD, &staging, CWD, &target, RenameFlags::EXCHANGE).is_ok() {
+            // ext4 would answer a rename over the old file by writing the new one out.
+            return fs::remove_file(&staging);
         }
         let folder = folder_of(&target);
         if absent_as_none(fs::rename(&staging, &target))?.is_none() {

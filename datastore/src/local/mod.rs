@@ -5,6 +5,7 @@
 mod files;
 mod lock;
 mod names;
+mod recovery;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -17,6 +18,7 @@ use ring::digest::{SHA256, digest};
 
 use self::files::{Durability, Tree};
 use self::lock::Lock;
+use self::recovery::LastWriter;
 use crate::layout::Location;
 use crate::{Backend, Change, Detail, Entry, Error, Key, Page, Revision, Scope, Write, limits, text};
 
@@ -30,14 +32,15 @@ const LONGEST_PATH: usize = 3500;
 pub struct LocalBackend {
     tree: Tree,
     timeout: Duration,
-    format_checked: AtomicBool,
+    /// The format is ours, and this boot has tidied up after the last.
+    is_ready: AtomicBool,
 }
 
 impl LocalBackend {
     /// Touches nothing: the folder is made by the first write. `timeout` is how long a commit waits behind one writer
     /// that makes no progress; time in a moving queue does not count.
     pub fn new(dir: &Path, timeout: Duration) -> Self {
-        Self { tree: Tree { root: dir.to_owned() }, timeout, format_checked: AtomicBool::new(false) }
+        Self { tree: Tree { root: dir.to_owned() }, timeout, is_ready: AtomicBool::new(false) }
     }
 
     fn failure(&self, action: &str, path: &str, error: &io::Error) -> Error {
@@ -54,10 +57,7 @@ impl LocalBackend {
         let Some(marker) = marker else { return Ok(false) };
         let path = self.tree.root.join(FORMAT_FILE);
         match String::from_utf8_lossy(text::without_bom(&marker)).trim().parse::<u32>() {
-            Ok(FORMAT) => {
-                self.format_checked.store(true, Ordering::Relaxed);
-                Ok(true)
-            }
+            Ok(FORMAT) => Ok(true),
             Ok(newer) if newer > FORMAT => Err(Error::Misconfigured(format!(
                 "{path:?} says that the store has format {newer}, and this release knows format {FORMAT}; upgrade Tortie"
             ))),
@@ -65,8 +65,32 @@ impl LocalBackend {
         }
     }
 
-    fn check_format_once(&self) -> Result<(), Error> {
-        if self.format_checked.load(Ordering::Relaxed) { Ok(()) } else { self.check_format().map(drop) }
+    async fn ready_to_read(&self) -> Result<(), Error> {
+        if self.is_ready.load(Ordering::Relaxed) || !self.check_format()? {
+            return Ok(());
+        }
+        match recovery::last_writer(&self.tree).map_err(|error| self.failure("read", "boot", &error))? {
+            LastWriter::EarlierBoot => self.lock_for_writing().await.map(drop),
+            LastWriter::ThisBoot => {
+                self.is_ready.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+            LastWriter::Nobody => Ok(()),
+        }
+    }
+
+    async fn lock_for_writing(&self) -> Result<Lock, Error> {
+        let lock = self.lock().await?;
+        let is_marked = self.check_format()?;
+        if !is_marked {
+            let marked = self.tree.replace(FORMAT_FILE, format!("{FORMAT}\n").as_bytes(), Durability::Full);
+            marked.map_err(|error| self.failure("write", FORMAT_FILE, &error))?;
+        }
+        if !is_marked || !self.is_ready.load(Ordering::Relaxed) {
+            recovery::begin_boot(&self.tree).map_err(|error| self.failure("write", "boot", &error))?;
+            self.is_ready.store(true, Ordering::Relaxed);
+        }
+        Ok(lock)
     }
 
     fn read(&self, key: &Key) -> Result<Option<Entry>, Error> {
@@ -132,12 +156,12 @@ impl LocalBackend {
 #[async_trait]
 impl Backend for LocalBackend {
     async fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
-        self.check_format_once()?;
+        self.ready_to_read().await?;
         self.read(key)
     }
 
     async fn list(&self, scope: &Scope, detail: Detail, from: Option<&str>) -> Result<Page, Error> {
-        self.check_format_once()?;
+        self.ready_to_read().await?;
         let folder = names::path_of(&Location::of_scope(scope));
         let mut paths = Vec::new();
         if folder.len() <= LONGEST_PATH {
@@ -161,11 +185,7 @@ impl Backend for LocalBackend {
 
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error> {
         limits::check_batch(writes)?;
-        let _lock = self.lock().await?;
-        if !self.check_format()? {
-            let marked = self.tree.replace(FORMAT_FILE, format!("{FORMAT}\n").as_bytes(), Durability::Full);
-            marked.map_err(|error| self.failure("write", FORMAT_FILE, &error))?;
-        }
+        let _lock = self.lock_for_writing().await?;
         writes.iter().try_for_each(|write| self.check(write))?;
         writes.iter().map(|write| self.apply(write)).collect()
     }
@@ -182,8 +202,8 @@ fn dies_with_the_boot(key: &Key) -> bool {
 fn durability(write: &Write) -> Durability {
     match (&write.key, &write.change) {
         (key, _) if dies_with_the_boot(key) => Durability::None,
-        // Each pod rewrites its block. An older block differs only in pods that the power cut ended.
-        (Key::Block(_), Change::Update(..)) => Durability::Whole,
+        // An older block differs only in pods that the power cut ended, and a torn one is removed.
+        (Key::Block(_), Change::Update(..)) => Durability::None,
         _ => Durability::Full,
     }
 }

@@ -122,6 +122,23 @@ fn a_handle_blanked_by_a_power_cut_is_absent_but_a_blank_block_is_corrupt() {
 }
 
 #[test]
+fn a_torn_block_is_removed_after_a_reboot_and_only_then() {
+    with_folder(async |store, dir| {
+        let blocks = dir.join("calico/ipam/v2/assignment/ipv4/block");
+        create_handle(store, "a").await.unwrap();
+        put_file(blocks.join("10.0.0.0-30"), "");
+        put_file(blocks.join("10.0.0.4-30"), r#"{"cidr":"10.0.0.4/30","alloc"#);
+        put_file(blocks.join("10.0.0.8-30"), r#"{"cidr":"10.0.0.8/30","allocations":[null,null,null,null]}"#);
+        assert_eq!(keys_in(&open(dir), Scope::Blocks, Detail::Keys).await.len(), 3);
+
+        put_file(dir.join("boot"), "an earlier boot\n");
+        assert_eq!(keys_in(&open(dir), Scope::Blocks, Detail::Keys).await, [block_key("10.0.0.8/30")]);
+        put_file(blocks.join("10.0.0.0-30"), "");
+        assert_eq!(keys_in(&open(dir), Scope::Blocks, Detail::Keys).await.len(), 2);
+    });
+}
+
+#[test]
 fn a_name_too_long_for_any_path_is_refused() {
     with_store(async |store| {
         let id = "x".repeat(5000);
