@@ -127,10 +127,17 @@ impl<'a, H: Host> Assignment<'a, H> {
 
     /// Returns nothing when it must read again.
     async fn round(&mut self, affinities: &Affinities) -> Result<Option<Vec<Lease>>, Error> {
-        let handle_id = self.holder.handle();
+        let id = self.holder.handle();
+        let read_handle = async {
+            if self.blocks_sent_to.is_empty() {
+                Ok(HandleEdit::presumed_new(&id))
+            } else {
+                HandleEdit::read(self.store, &id).await
+            }
+        };
         let (mut own, mut handle) = try_join!(
             OwnBlocks::read(self.store, self.holder, affinities, &self.needs, self.blocks_sent_to.clone()),
-            HandleEdit::read(self.store, &handle_id).err_into(),
+            read_handle.err_into(),
         )?;
         if own.repair(self.store, self.host, &self.needs).await? {
             return Ok(None);

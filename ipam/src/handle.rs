@@ -24,6 +24,11 @@ impl HandleEdit {
         Ok(Self { id: id.to_owned(), value, revision: entry.map(|entry| entry.revision), changed })
     }
 
+    /// Saves a read, as nearly every ADD's handle is new. If this one is not, the write conflicts.
+    pub fn presumed_new(id: &str) -> Self {
+        Self { id: id.to_owned(), value: Handle::default(), revision: None, changed: false }
+    }
+
     pub fn blocks(&self) -> impl Iterator<Item = IpNetwork> {
         self.value.block.keys().filter_map(|cidr| parse_cidr(cidr))
     }

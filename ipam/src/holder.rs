@@ -8,10 +8,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tortie_datastore::model::{Labels, Owner};
 
-const NETWORK: &str = "tortie/network";
-const INTERFACE: &str = "tortie/interface";
-const BOOT: &str = "tortie/boot";
-const ATTEMPT: &str = "tortie/attempt";
+/// Our four facts, with spaces between. The API server's work on a block grows with its number of attributes.
+const OURS: &str = "tortie/holder";
+const NETWORK: usize = 0;
+const INTERFACE: usize = 1;
+const BOOT: usize = 2;
+const ATTEMPT: usize = 3;
+
+fn fact(owner: &Owner, position: usize) -> Option<&str> {
+    owner.attribute(OURS)?.split(' ').nth(position)
+}
 
 /// The handle that all of a container's addresses on one network are under.
 pub fn handle_id(network: &str, container_id: &str) -> String {
@@ -50,19 +56,13 @@ impl Holder {
 
     /// Whether `owner` was on this node, before it last booted.
     pub(crate) fn outlived(&self, owner: &Owner) -> bool {
-        owner.attribute("node") == Some(&self.node) && owner.attribute(BOOT).is_some_and(|boot| boot != self.boot_id)
+        owner.attribute("node") == Some(&self.node) && fact(owner, BOOT).is_some_and(|boot| boot != self.boot_id)
     }
 
     pub(crate) fn owner(&self, now: Timestamp) -> Owner {
         let timestamp = now.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string();
-        let always = [
-            ("node", &self.node),
-            ("timestamp", &timestamp),
-            (NETWORK, &self.network),
-            (INTERFACE, &self.interface),
-            (BOOT, &self.boot_id),
-            (ATTEMPT, &self.attempt),
-        ];
+        let ours = format!("{} {} {} {}", self.network, self.interface, self.boot_id, self.attempt);
+        let always = [("node", &self.node), ("timestamp", &timestamp), (OURS, &ours)];
         let pod = self.pod.iter().flat_map(|pod| [("namespace", &pod.namespace), ("pod", &pod.name)]);
         let secondary: Labels = always.into_iter().chain(pod).map(|(k, v)| (k.to_owned(), v.clone())).collect();
         Owner { handle_id: Some(self.handle()), secondary, ..Owner::default() }
@@ -115,21 +115,21 @@ impl Allocation {
     }
 
     pub fn interface(&self) -> Option<&str> {
-        self.owner.attribute(INTERFACE)
+        fact(&self.owner, INTERFACE)
     }
 
     pub fn attempt(&self) -> Option<&str> {
-        self.owner.attribute(ATTEMPT)
+        fact(&self.owner, ATTEMPT)
     }
 
     pub fn boot_id(&self) -> Option<&str> {
-        self.owner.attribute(BOOT)
+        fact(&self.owner, BOOT)
     }
 
     /// The network and the container that hold the address, where a container does and that is beyond doubt.
     pub fn container(&self) -> Option<(&str, &str)> {
         let handle = self.owner.handle()?;
-        match self.owner.attribute(NETWORK) {
+        match fact(&self.owner, NETWORK) {
             Some(network) => Some((network, handle.strip_prefix(network)?.strip_prefix('.')?)),
             // Tunnels have a type; virtual machines keep their address between pods.
             None if ["type", "vmi-name"].iter().any(|key| self.owner.attribute(key).is_some()) => None,

@@ -299,7 +299,10 @@ impl World {
             let block = entry.parse::<Block>().map_err(|error| error.to_string())?.value;
             for (address, index) in block.cidr.iter().zip(&block.allocations) {
                 let Some(owner) = index.map(|index| &block.attributes[index]) else { continue };
-                if booked.insert(address, owner.secondary["tortie/attempt"].clone()).is_some() {
+                if booked
+                    .insert(address, owner.secondary["tortie/holder"].rsplit(' ').next().unwrap().to_owned())
+                    .is_some()
+                {
                     return Err(format!("{address} has two owners, in blocks that overlap"));
                 }
             }
