@@ -14,12 +14,14 @@ pub enum Error {
     NoPool { family: Family, reasons: String },
     #[error("pool {name:?} cannot be used: {reason}")]
     UnusablePool { name: String, reason: String },
-    #[error("{subnet} overlaps pool {pool:?} ({cidr}) without lying inside it; use that pool's CIDR or another subnet")]
+    #[error(
+        "{subnet} overlaps pool {pool:?} ({cidr}) without lying inside it; use that CIDR, another subnet, or delete the pool"
+    )]
     PoolOverlap { subnet: IpNetwork, pool: String, cidr: IpNetwork },
     #[error("no free address: {usage}; {fix}")]
     Exhausted { usage: String, fix: &'static str },
     /// With no allocation, the address is live on the node although the datastore does not say so.
-    #[error("address {address} is in use by {}; delete that holder or ask for another address", holder(.allocation))]
+    #[error("address {address} is in use by {}; DEL that container, or ask for another address", holder(.allocation))]
     Taken { address: IpAddr, allocation: Option<Box<Allocation>> },
     #[error("address {address} cannot be given out: {reason}")]
     Unassignable { address: IpAddr, reason: String },

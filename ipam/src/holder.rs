@@ -141,7 +141,7 @@ impl Allocation {
 
     pub(crate) fn describe_holder(&self) -> String {
         let who = match (self.pod(), self.owner.handle()) {
-            (Some(pod), _) => format!("pod {pod}"),
+            (Some(pod), handle) => format!("pod {pod} (handle {:?})", handle.unwrap_or_default()),
             (None, Some(handle)) => format!("handle {handle:?}"),
             (None, None) => "an unnamed holder, or is cooling down".to_owned(),
         };

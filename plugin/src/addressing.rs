@@ -73,7 +73,7 @@ fn pin(address: IpAddr, open: &mut Vec<Demand>) -> Demand {
     Demand { origin, fixed: Some(address) }
 }
 
-fn family_of(demand: &Demand) -> Family {
+pub fn family_of(demand: &Demand) -> Family {
     match &demand.origin {
         Origin::Pools { family, .. } => *family,
         Origin::Ranges(set) => set.first().map_or(Family::V4, |range| Family::of(range.first)),

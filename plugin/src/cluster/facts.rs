@@ -11,7 +11,7 @@ use tortie_datastore::{Error as StoreError, Key};
 use tortie_ipam::{Family, Holder, PodName, Survey, parse_cidr};
 
 use super::objects::{Namespace, Node, Pod};
-use super::{Cluster, locked};
+use super::{Cluster, locked, policy_needs_api};
 use crate::annotations::{self, Wishes};
 use crate::config::Policy;
 use crate::error::{Error, Result};
@@ -63,7 +63,7 @@ impl Cluster {
         let Some(name) = name else { return Ok((None, None)) };
         let required = self.config.policy == Policy::Kubernetes;
         if required && self.api.is_none() {
-            return Err(Error::Config("policy.type k8s needs the API server; set kubernetes.kubeconfig".to_owned()));
+            return Err(policy_needs_api());
         }
         let read = async {
             let Some(api) = self.api()? else { return Ok((None, None)) };

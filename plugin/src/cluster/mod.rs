@@ -80,9 +80,8 @@ impl Cluster {
 
     /// Fails unless the API server answers, where pods cannot be added without it.
     pub async fn check_api(&self) -> Result<()> {
-        if self.config.policy == Policy::Kubernetes
-            && let Some(api) = self.api()?
-        {
+        if self.config.policy == Policy::Kubernetes {
+            let api = self.api()?.ok_or_else(policy_needs_api)?;
             api.get::<objects::Namespace>(&ApiPath::namespace("default")).await?;
         }
         Ok(())
@@ -91,6 +90,10 @@ impl Cluster {
     pub async fn take_turn(&self) -> Result<Turn> {
         Turn::take(&self.config.lock_file, async || self.check_unlocked().await).await
     }
+}
+
+fn policy_needs_api() -> Error {
+    Error::Config("policy.type k8s needs the API server; set kubernetes.kubeconfig".to_owned())
 }
 
 fn locked() -> Error {

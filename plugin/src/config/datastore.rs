@@ -28,7 +28,7 @@ pub enum StoreKind {
 }
 
 impl DatastoreConfig {
-    pub fn parse(root: &Section<'_>, dialect: Dialect, variables: Variables<'_>) -> Result<Self> {
+    pub fn parse(root: &Section<'_>, dialect: Dialect, needs_store: bool, variables: Variables<'_>) -> Result<Self> {
         let any_variable = |name: &str| variables(&format!("CALICO_{name}")).or_else(|| variables(name));
         let no_variable = |_: &str| None;
         // What the runtime happens to inherit must not redirect a config that is complete in itself.
@@ -38,7 +38,7 @@ impl DatastoreConfig {
         let written_api = api_settings(root, &no_variable)?;
         let (has_etcd, has_api) = (names_etcd(root, &no_variable)?, names_server(&written_api));
         let (etcd_fallback, api_fallback) = (fallback(has_etcd), fallback(has_api));
-        let kind = match kind_name(root, dialect, fallback(has_etcd || has_api), has_api)?.as_deref() {
+        let kind = match kind_name(root, dialect, fallback(has_etcd || has_api || !needs_store), has_api)?.as_deref() {
             None => None,
             Some("local") => Some(StoreKind::Local),
             Some("etcdv3" | "etcd") => Some(etcd(root, etcd_fallback, &any_variable)?),
@@ -145,7 +145,7 @@ fn api_settings(root: &Section<'_>, fallback: Variables<'_>) -> Result<Kubernete
     let (kubernetes, policy) = (root.section("kubernetes")?, root.section("policy")?);
     let variable_file = |name: &str| fallback(name).map(PathBuf::from);
     let policy_root = policy.text("k8s_api_root")?.map(|url| server_of(&url).to_owned());
-    let group = root.text("calico_api_group")?.or_else(|| fallback("API_GROUP"));
+    let group = root.text("calico_api_group")?.or_else(|| fallback("CALICO_API_GROUP"));
 
     let mut settings = KubernetesSettings::default();
     settings.kubeconfig = kubernetes.file("kubeconfig")?.or_else(|| variable_file("KUBECONFIG"));

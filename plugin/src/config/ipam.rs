@@ -11,6 +11,7 @@ use super::document::Section;
 use super::keys;
 use crate::cni::Route;
 use crate::error::Result;
+use crate::persona::Dialect;
 
 /// Each set is one more block to write, and they must all fit in one transaction.
 const MAX_RANGE_SETS: usize = 16;
@@ -39,12 +40,16 @@ pub enum RangeConfig {
 }
 
 impl IpamConfig {
-    pub fn parse(ipam: &Section<'_>, usage: PoolUse) -> Result<Self> {
+    pub fn parse(ipam: &Section<'_>, dialect: Dialect, usage: PoolUse) -> Result<Self> {
+        let (range_sets, routes) = match dialect {
+            Dialect::Tortie => (range_sets(ipam, usage)?, routes(ipam)?),
+            Dialect::Calico => (harmless_range_sets(ipam, usage), Vec::new()),
+        };
         Ok(Self {
             v4: FamilyConfig { assign: ipam.flag("assign_ipv4")?, pools: ipam.list("ipv4_pools")? },
             v6: FamilyConfig { assign: ipam.flag("assign_ipv6")?, pools: ipam.list("ipv6_pools")? },
-            range_sets: range_sets(ipam, usage)?,
-            routes: routes(ipam)?,
+            range_sets,
+            routes,
             resolv_conf: ipam.file("resolvConf")?,
         })
     }
@@ -77,6 +82,15 @@ pub fn pod_cidr_family(subnet: &str) -> Option<Family> {
         "usepodcidripv6" => Some(Family::V6),
         _ => None,
     }
+}
+
+/// Calico's IPAM does not read ranges, so what a config for it has left over from host-local must not fail an ADD.
+fn harmless_range_sets(ipam: &Section<'_>, usage: PoolUse) -> Vec<Vec<RangeConfig>> {
+    let is_written = |range: &RangeConfig| matches!(range, RangeConfig::Written(_));
+    range_sets(ipam, usage).ok().filter(|sets| sets.iter().flatten().all(is_written)).unwrap_or_else(|| {
+        log::warn!("calico-ipam ignores ipam.subnet and ipam.ranges; use tortie-ipam for them to apply");
+        Vec::new()
+    })
 }
 
 fn range_sets(ipam: &Section<'_>, usage: PoolUse) -> Result<Vec<Vec<RangeConfig>>> {

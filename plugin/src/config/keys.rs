@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::IpamConfig;
 use super::document::Section;
 use crate::error::{Error, Result};
 use crate::persona::{Dialect, Persona, Role};
@@ -45,6 +46,21 @@ pub fn refuse_unsupported(root: &Section<'_>, persona: Persona) -> Result<()> {
         return Ok(());
     };
     Err(Error::Unsupported(format!("{key} is not supported: {why}")))
+}
+
+pub fn refuse_unsupported_in_ipam(root: &Section<'_>, ipam: &IpamConfig, persona: Persona) -> Result<()> {
+    if !root.section("runtimeConfig")?.array("ipRanges")?.is_empty() {
+        return Err(Error::Unsupported(
+            "the ipRanges capability is not supported; remove it, and use usePodCidr".to_owned(),
+        ));
+    }
+    // As another plugin's IPAM we pass these on, and that plugin applies them.
+    match ipam.routes.iter().flat_map(|route| route.other.keys()).next().filter(|_| persona.role == Role::Interface) {
+        Some(key) => {
+            Err(Error::Unsupported(format!("{key} in ipam.routes is not supported on a routed veth; remove it")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// `own_ipam` is the dialect of `ipam.type`, where that is ours.

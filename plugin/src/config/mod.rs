@@ -88,8 +88,14 @@ impl Config {
         keys::warn_of_near_misses(&root, persona, own_ipam)?;
         keys::refuse_unsupported(&root, persona)?;
         LogSettings::check(&root)?;
+        if basics.link_prefix.len() > 4 || !basics.link_prefix.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            let prefix = &basics.link_prefix;
+            return Err(Error::Environment(format!(
+                "FELIX_INTERFACEPREFIX {prefix:?} cannot start a link's name; use 1 to 4 letters"
+            )));
+        }
         let ipam = ipam_config(&root, basics)?;
-        let datastore = DatastoreConfig::parse(&root, persona.dialect, variables)?;
+        let datastore = DatastoreConfig::parse(&root, persona.dialect, own_ipam.is_some(), variables)?;
         if datastore.kind.is_none() && own_ipam.is_some() {
             return Err(Error::Config(
                 "the config names no datastore; set datastore_type to local, etcdv3 or kubernetes".to_owned(),
@@ -133,10 +139,14 @@ fn ipam_config(root: &Section<'_>, basics: &Basics) -> Result<IpamConfig> {
         {
             Err(ipam.invalid("type", "names the interface plugin; set it to tortie-ipam"))
         }
-        IpamPlugin::Own(_) => {
+        IpamPlugin::Own(dialect) => {
             let main_plugin = root.text("type")?.as_deref().and_then(Persona::of_type);
             let routed = basics.persona.role == Role::Interface || main_plugin.is_some();
-            IpamConfig::parse(&ipam, if routed { PoolUse::Pods } else { PoolUse::OtherPlugin })
+            let config = IpamConfig::parse(&ipam, *dialect, if routed { PoolUse::Pods } else { PoolUse::OtherPlugin })?;
+            if *dialect == Dialect::Tortie {
+                keys::refuse_unsupported_in_ipam(root, &config, basics.persona)?;
+            }
+            Ok(config)
         }
     }
 }

@@ -132,3 +132,35 @@ proptest! {
         prop_assert_eq!(parse(&typed), parse(&clean));
     }
 }
+
+#[test]
+fn a_stray_kubeconfig_gives_no_datastore_to_a_config_that_needs_none() {
+    let config = parse("tortie", json!({"ipam": {"type": "host-local"}}), &[("KUBECONFIG", "/k")]).unwrap();
+    assert_eq!((config.datastore.kind, config.datastore.api), (None, None));
+}
+
+#[test]
+fn a_link_prefix_that_leaves_no_room_for_the_hash_is_refused() {
+    let parse = |prefixes| parse("calico", json!({"datastore_type": "local"}), &[("FELIX_INTERFACEPREFIX", prefixes)]);
+    assert!(parse("tap,calico").is_ok());
+    assert!(parse("calico").unwrap_err().to_string().contains("FELIX_INTERFACEPREFIX"));
+}
+
+#[test]
+fn host_local_keys_that_a_routed_veth_would_ignore_are_refused() {
+    let ipam = json!({"type": "tortie-ipam", "routes": [{"dst": "10.9.0.0/16", "table": 100}]});
+    let keys = json!({"datastore_type": "local", "ipam": ipam});
+    assert!(parse("tortie-ipam", keys.clone(), &[]).is_ok());
+    assert!(refusal(keys).contains("table in ipam.routes"));
+    let ranges = json!({"ipRanges": [[{"subnet": "10.1.0.0/24"}]]});
+    assert!(refusal(json!({"datastore_type": "local", "runtimeConfig": ranges})).contains("ipRanges"));
+}
+
+#[test]
+fn calico_ipam_passes_over_what_host_local_left_in_its_config() {
+    for subnet in ["usePodCidr", "not a CIDR"] {
+        let ipam = json!({"type": "calico-ipam", "subnet": subnet, "routes": 7});
+        let config = parse("calico", json!({"datastore_type": "local", "ipam": ipam}), &[]).unwrap();
+        assert_eq!(config.ipam, IpamConfig::default());
+    }
+}

@@ -52,6 +52,10 @@ impl From<LinkMessage> for Link {
 
 impl Netlink {
     pub async fn link_named(&self, name: &str) -> Result<Option<Link>> {
+        // The kernel answers a name that is too long with an error.
+        if name.len() >= libc::IFNAMSIZ {
+            return Ok(None);
+        }
         find(self.0.link().get().match_name(name)).await
     }
 

@@ -11,7 +11,7 @@ mod veth;
 
 pub use link::Link;
 pub use mtu::uplink_mtu;
-pub use names::{alias, host_link_name, is_our_alias};
+pub use names::{alias, host_link_name, is_alias_on_another_network, is_our_alias};
 pub use netlink::Netlink;
 pub use sandbox::{Sandbox, own_netns};
 pub use veth::{HOST_MAC, Veth, gateway_for};

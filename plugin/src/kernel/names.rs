@@ -34,6 +34,11 @@ pub fn is_our_alias(alias: &str) -> bool {
     alias.starts_with(ALIAS_PREFIX)
 }
 
+pub fn is_alias_on_another_network(found: &str, attachment: &Attachment) -> bool {
+    let network = found.strip_prefix(ALIAS_PREFIX).and_then(|rest| rest.split(' ').next()).unwrap_or_default();
+    network != attachment.network && found == alias(&Attachment { network: network.to_owned(), ..attachment.clone() })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

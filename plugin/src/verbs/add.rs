@@ -1,6 +1,7 @@
 //! ADD: check, read, record the intent, get addresses, then wire and publish. One undo covers every failure.
 
 use std::slice;
+use std::time::Duration;
 
 use futures_util::{join, try_join};
 
@@ -23,6 +24,8 @@ use crate::state::{ContainerLocks, Folder, Loaded, Record, RecordName};
 use crate::{addressing, felix};
 
 const IPV6_LEAST_MTU: u32 = 1280;
+/// The part of a call's time that is kept back for undoing it.
+const UNDO_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Add<'a> {
     context: &'a Context<'a>,
@@ -50,9 +53,9 @@ pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<Cn
     delegate.as_ref().map(Delegate::find).transpose()?;
     let add = Add { context, target, sandbox, delegate, requested };
 
-    let deadline = tokio::time::Instant::now() + CALL_TIMEOUT;
+    let deadline = tokio::time::Instant::now() + CALL_TIMEOUT - UNDO_TIMEOUT;
     let locks = ContainerLocks::open(&node.basics.state_dir)?;
-    let (record, plan, published) = within(CALL_TIMEOUT, add.prepare(&locks)).await?;
+    let (record, plan, published) = within(CALL_TIMEOUT - UNDO_TIMEOUT, add.prepare(&locks)).await?;
     let progress = Progress::begin(node, record)?;
     let time_left = deadline.saturating_duration_since(tokio::time::Instant::now());
     match within(time_left, add.attach(&progress, &plan, published)).await {
@@ -63,12 +66,21 @@ pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<Cn
             Ok(previous.unwrap_or_default().followed_by(result))
         }
         Err(error) => {
-            add.undo(progress.record())
+            within(UNDO_TIMEOUT, add.undo(progress.record()))
                 .await
                 .unwrap_or_else(|error| log::warn!("undoing it is left to a later call: {error}"));
             Err(error)
         }
     }
+}
+
+pub(super) fn check_mtu(mtu: u32, has_ipv6: bool) -> Result<()> {
+    if has_ipv6 && mtu < IPV6_LEAST_MTU {
+        return Err(Error::Config(format!(
+            "the MTU is {mtu}, and IPv6 needs {IPV6_LEAST_MTU}; set mtu to that or more"
+        )));
+    }
+    Ok(())
 }
 
 impl Add<'_> {
@@ -173,11 +185,7 @@ impl Add<'_> {
 
     fn veth<'r>(&self, record: &'r Record, plan: &Plan) -> Result<Veth<'r>> {
         let (config, attachment, mtu) = (&self.context.config().interface, &self.target.attachment, plan.mtu);
-        if mtu < IPV6_LEAST_MTU && record.addresses.iter().any(|address| address.is_ipv6()) {
-            return Err(Error::Config(format!(
-                "the MTU is {mtu}, and IPv6 needs {IPV6_LEAST_MTU}; set mtu to that or more"
-            )));
-        }
+        check_mtu(mtu, record.addresses.iter().any(|address| address.is_ipv6()))?;
         Ok(Veth {
             host_name: record.host_link.as_ref().map_or("", |link| &link.name),
             alias: kernel::alias(attachment),
@@ -228,7 +236,7 @@ impl Add<'_> {
         // Unlike a file after a kill, this record is known to list all that was sent.
         record.finished = true;
         let mut entry = node.state.enqueue(record);
-        release_delegated(document, &entry.record, Subject::Inherited).await?;
+        release_delegated(node, document, &entry.record, Subject::Inherited).await?;
         if !got_addresses && entry.record.releases.is_empty() {
             entry.finish();
             return Ok(());

@@ -37,7 +37,7 @@ pub async fn del(node: &Node, document: &Document, target: &Target) -> Result<()
     detach::remove_link(node, &record, sandbox.as_ref()).await?;
 
     let mut entry = node.state.enqueue(record);
-    release_delegated(document, &entry.record, Subject::Inherited).await?;
+    release_delegated(node, document, &entry.record, Subject::Inherited).await?;
     let settled = async {
         let context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
         settle(&context, slice::from_mut(&mut entry), Urgency::OwnCall).await.map(|()| context)

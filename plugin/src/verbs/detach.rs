@@ -46,6 +46,13 @@ fn is_labelled(link: &Link) -> bool {
     link.alias.as_deref().is_some_and(kernel::is_our_alias)
 }
 
+/// Whether the container has this interface from another network. The endpoint, which names no network, is then that one's.
+pub(super) async fn is_on_another_network(node: &Node, record: &Record) -> Result<bool> {
+    let Some(recorded) = &record.host_link else { return Ok(false) };
+    let alias = node.netlink.link_named(&recorded.name).await?.and_then(|link| link.alias);
+    Ok(alias.is_some_and(|alias| kernel::is_alias_on_another_network(&alias, &record.attachment())))
+}
+
 /// Whether there is evidence that an attachment is dead. It counts only while its container's lock is held.
 pub(super) async fn is_dead(node: &Node, record: &Record) -> Result<bool> {
     Ok(record.holder.boot_id != node.boot_id || matches!(host_link(node, record).await?, Presence::Gone))

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::slice;
 
 use tortie_datastore::model::Labels;
-use tortie_ipam::{Allocation, Error as IpamError, Holder, Host, Lease, Need, PodName, Range, Survey};
+use tortie_ipam::{Allocation, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, Survey};
 
 use super::detach::{self, LINGER_POLLS};
 use super::sweep::{Depth, Sweep, sweep};
@@ -15,7 +15,7 @@ use crate::addressing;
 use crate::annotations::{self, Wishes};
 use crate::cluster::Facts;
 use crate::cni::{Address, Attachment, CniResult, Dns, Route};
-use crate::config::{IpamPlugin, read_text_file};
+use crate::config::{IpamConfig, IpamPlugin, read_text_file};
 use crate::delegate::Delegate;
 use crate::error::{Error, Result};
 use crate::node::Node;
@@ -103,6 +103,7 @@ async fn withdraw_for(context: &Context<'_>, allocation: &Allocation) -> Result<
 pub(super) struct Request<'a> {
     pub survey: &'a Survey,
     pub needs: Vec<Need>,
+    pub wants_ipv6: bool,
     sets: Vec<Vec<Range>>,
 }
 
@@ -124,7 +125,8 @@ impl<'a> Request<'a> {
         let sets =
             if ranges_apply { addressing::range_sets(config, |family| facts.pod_cidr(family))? } else { Vec::new() };
         let demands = addressing::demands(config, &sets, wishes, requested)?;
-        Ok(Self { survey, needs: survey.needs(store, &demands, namespace).await?, sets })
+        let wants_ipv6 = demands.iter().any(|demand| addressing::family_of(demand) == Family::V6);
+        Ok(Self { survey, wants_ipv6, needs: survey.needs(store, &demands, namespace).await?, sets })
     }
 }
 
@@ -137,6 +139,11 @@ pub(super) async fn from_delegate(delegate: Delegate, facts: &Facts, wishes: &Wi
     delegate.with_pod_cidrs(|family| facts.pod_cidr(family))?.add().await
 }
 
+pub(super) fn read_dns(config: &IpamConfig) -> Result<Dns> {
+    let Some(path) = &config.resolv_conf else { return Ok(Dns::default()) };
+    Ok(Dns::from_resolv_conf(&read_text_file(path).map_err(Error::io("read ipam.resolvConf", path))?))
+}
+
 pub(super) async fn from_own_ipam(
     context: &Context<'_>,
     progress: &Progress,
@@ -145,10 +152,7 @@ pub(super) async fn from_own_ipam(
     requested: &[IpAddr],
 ) -> Result<CniResult> {
     let (config, basics) = (&context.config().ipam, &context.node.basics);
-    let read_dns = |path| read_text_file(path).map_err(Error::io("read ipam.resolvConf", path));
-    let dns = config.resolv_conf.as_deref().map(read_dns).transpose()?.map(|text| Dns::from_resolv_conf(&text));
-    let routes = if basics.ipam == IpamPlugin::Own(Dialect::Calico) { Vec::new() } else { config.routes.clone() };
-    let mut result = CniResult { routes, dns: dns.unwrap_or_default(), ..CniResult::default() };
+    let mut result = CniResult { routes: config.routes.clone(), dns: read_dns(config)?, ..CniResult::default() };
     if !wishes.unbooked_addresses.is_empty() {
         let alone = |address: &IpAddr| Address { interface: None, address: (*address).into(), gateway: None };
         result.ips = wishes.unbooked_addresses.iter().map(alone).collect();

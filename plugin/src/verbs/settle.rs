@@ -3,8 +3,8 @@
 use futures_util::future::{join_all, try_join_all};
 use tortie_ipam::{Allocation, Release};
 
-use super::Context;
 use super::detach::{self, LINGER_POLLS};
+use super::{Context, configured_delegate};
 use crate::cni::Command;
 use crate::config::{Document, IpamPlugin};
 use crate::delegate::{Delegate, Subject};
@@ -19,9 +19,21 @@ pub(super) enum Urgency {
     InPassing,
 }
 
-pub(super) async fn release_delegated(document: &Document, record: &Record, subject: Subject<'_>) -> Result<()> {
-    match &record.delegate {
-        Some(ipam) => Delegate::new(document, Some(ipam))?.forward(Command::Del, subject).await,
+pub(super) async fn release_delegated(
+    node: &Node,
+    document: &Document,
+    record: &Record,
+    subject: Subject<'_>,
+) -> Result<()> {
+    let Some(ipam) = &record.delegate else { return Ok(()) };
+    let outcome = Delegate::new(document, Some(ipam))?.forward(Command::Del, subject).await;
+    if outcome.is_ok() || !record.addresses.is_empty() {
+        return outcome;
+    }
+    // The recorded config may be the very reason that the ADD got nothing. Once it is corrected, the new one decides.
+    match configured_delegate(node, document)? {
+        Some(current) if current.ipam().as_ref() == Some(ipam) => outcome,
+        Some(current) => current.forward(Command::Del, subject).await,
         None => Ok(()),
     }
 }
@@ -63,7 +75,8 @@ async fn prepare(context: &Context<'_>, entry: &mut Entry, urgency: Urgency) -> 
         let found = find_unrecorded(context, &entry.record, successor.as_ref(), &name).await?;
         adopt(context.node, entry, &found, urgency).await?;
     }
-    if entry.record.host_link.is_some() && successor.is_none() {
+    let is_published = entry.record.host_link.is_some() && successor.is_none();
+    if is_published && !detach::is_on_another_network(context.node, &entry.record).await? {
         context.cluster.withdraw(&entry.record).await?;
     }
     Ok(())

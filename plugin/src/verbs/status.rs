@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tortie_ipam::{Error as IpamError, Family};
 
-use super::obtain::{Request, ThisNode, new_holder};
+use super::add::check_mtu;
+use super::obtain::{Request, ThisNode, new_holder, read_dns};
 use super::sweep::{Depth, sweep};
 use super::{Context, configured_delegate};
 use crate::annotations::Wishes;
@@ -21,9 +22,8 @@ pub async fn status(node: &Node, document: &Document) -> Result<()> {
     let (cluster, config) = (&context.cluster, context.config());
     node.state.check_writable()?;
     felix::pass_gates(&config.felix, felix::GATE_REQUEST_TIMEOUT).await?;
-    if node.basics.persona.role == Role::Interface {
-        node.mtu(&config.interface).await?;
-    }
+    let mtu = if node.basics.persona.role == Role::Interface { Some(node.mtu(&config.interface).await?) } else { None };
+    read_dns(&config.ipam)?;
     let nobody =
         Attachment { network: node.basics.network.clone(), container_id: String::new(), interface: String::new() };
     let holder = new_holder(&nobody, None, node.name(&config.node, true)?.text, &node.boot_id);
@@ -39,6 +39,7 @@ pub async fn status(node: &Node, document: &Document) -> Result<()> {
     }
 
     let request = Request::new(context, &facts, &Wishes::default(), &[], None).await?;
+    mtu.map_or(Ok(()), |mtu| check_mtu(mtu, request.wants_ipv6))?;
     let (store, host) = (cluster.store()?, ThisNode { context, progress: None });
     let look = || tortie_ipam::check_room(store, &host, request.survey, &holder, &request.needs);
     match look().await {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::rebuild::rebuild;
 use super::settle::{Urgency, release_delegated, settle, successor};
 use super::{Context, detach, stand_in};
+use crate::call::{CALL_TIMEOUT, within};
 use crate::cni::Attachment;
 use crate::delegate::Subject;
 use crate::error::Result;
@@ -13,6 +14,8 @@ use crate::state::{ContainerLocks, Entry, Folder, Loaded, RecordName};
 /// A quick sweep stops at this many live attachments, so that its cost does not grow with the pods on the node.
 const LIVE_SAMPLE: usize = 3;
 const QUICK_REPLAY_BUDGET: Duration = Duration::from_secs(2);
+/// A batch that has begun gets this long, in case a delegate hangs.
+const QUICK_LIMIT: Duration = Duration::from_secs(10);
 const BATCH: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +38,8 @@ pub(super) async fn sweep(context: &Context<'_>, own: Option<&Attachment>, depth
         sweep.retire_dead(depth).await?;
         sweep.replay(depth).await
     };
-    work.await.unwrap_or_else(|error| log::warn!("some releases stay queued: {error}"));
+    let limit = if depth == Depth::Quick { QUICK_LIMIT } else { CALL_TIMEOUT };
+    within(limit, work).await.unwrap_or_else(|error| log::warn!("some releases stay queued: {error}"));
 }
 
 impl<'a> Sweep<'a> {
@@ -144,7 +148,7 @@ impl<'a> Sweep<'a> {
         };
         // A delegate frees by container and interface, and cannot tell this ADD from a later one.
         if successor(node, &record)?.is_none() {
-            release_delegated(document, &record, Subject::Other(&record.attachment())).await?;
+            release_delegated(node, document, &record, Subject::Other(&record.attachment())).await?;
         }
         Ok(Some(node.state.queued(name, record)))
     }

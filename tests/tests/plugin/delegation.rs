@@ -111,3 +111,12 @@ fn our_own_ipam_needs_no_second_binary() {
     let call = site.node.call("ADD", &site.ipv4(json!({}))).pod(&site.pod("web"));
     assert_in(call.env("CNI_PATH", "/var/log").run().ip(), SUBNET);
 }
+
+#[test]
+fn an_add_that_failed_on_the_delegates_config_leaves_nothing_once_that_is_corrected() {
+    let site = Site::new(Datastore::Local);
+    let config = |subnet| site.config(json!({"ipam": {"type": "host-local", "subnet": subnet}}));
+    site.add(&config("10.244.0.5/24"), "web").fails(999, &["host bits"]);
+    site.node.gc(&config("10.244.0.0/24"), &[]).ok();
+    site.assert_clean();
+}

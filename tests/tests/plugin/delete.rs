@@ -133,3 +133,14 @@ fn del_frees_the_address_after_the_state_folder_was_lost() {
     site.node.del(&config, &pod).ok();
     site.assert_clean();
 }
+
+#[test]
+fn the_del_after_a_failed_add_on_a_second_network_leaves_the_first_ones_endpoint() {
+    let site = Site::new(Datastore::Local);
+    let (pod, other) = (site.pod("web"), site.ipv4(json!({"name": "other"})));
+    let address = site.node.add(&site.ipv4(json!({})), &pod).ip();
+    site.node.add(&other, &pod).fails(100, &["eth0"]);
+    site.node.del(&other, &pod).ok();
+    assert_eq!(site.objects().specs(Kind::Endpoint).len(), 1);
+    assert!(site.node.pings(address));
+}

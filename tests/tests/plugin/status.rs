@@ -47,3 +47,15 @@ fn a_pool_full_of_the_last_boots_pods_does_not_keep_the_node_unready() {
     site.node.status(&config).ok();
     site.add(&config, "b").ok();
 }
+
+#[test]
+fn status_is_50_for_a_config_that_every_add_would_fail_on() {
+    let site = Site::new(Datastore::Local);
+    for (patch, cause) in [
+        (json!({"ipam": {"resolvConf": "/run/missing"}}), "/run/missing"),
+        (json!({"mtu": 1200}), "1280"),
+        (json!({"policy": {"type": "k8s"}}), "kubeconfig"),
+    ] {
+        site.node.status(&site.dual_stack(patch)).fails(50, &[cause]);
+    }
+}
