@@ -10,7 +10,7 @@ use tortie_ipam::Family;
 use super::link::End;
 use super::netlink::tolerate;
 use super::route::KernelRoute;
-use super::{Netlink, Sandbox, sysctl};
+use super::{Link, Netlink, Sandbox, sysctl};
 use crate::cni::Mac;
 use crate::error::{Error, Result};
 
@@ -47,15 +47,22 @@ pub struct Veth<'a> {
 }
 
 impl Veth<'_> {
-    /// Returns the host link's index once packets can pass.
-    pub async fn wire(&self, host: &Netlink, sandbox: &Sandbox) -> Result<u32> {
+    /// Makes the pair, and returns its host end. It needs neither addresses nor routes.
+    pub async fn make(&self, host: &Netlink, sandbox: &Sandbox) -> Result<Link> {
         self.create(host, sandbox).await?;
-        let vanished = || self.failure("keep", libc::ENODEV);
-        let link = host.link_named(self.host_name).await?.ok_or_else(vanished)?;
-        let pod_link = link.peer.ok_or_else(vanished)?;
+        let link = host.link_named(self.host_name).await?.ok_or_else(|| self.failure("keep", libc::ENODEV))?;
         // The alias comes before any address, so a link that a kill leaves without one holds none.
         host.set_alias(link.index, &self.alias).await?;
+        Ok(link)
+    }
 
+    /// Makes the pair unless it is `made` already. Returns the host link's index once packets can pass.
+    pub async fn wire(&self, host: &Netlink, sandbox: &Sandbox, made: Option<Link>) -> Result<u32> {
+        let link = match made {
+            Some(link) => link,
+            None => self.make(host, sandbox).await?,
+        };
+        let pod_link = link.peer.ok_or_else(|| self.failure("keep", libc::ENODEV))?;
         let families = self.families();
         sysctl::apply(&sysctl::for_host_link(self.host_name, &families))?;
         sandbox.inside(|| sysctl::apply(&sysctl::for_pod(self.pod_name, &families, self.allow_forwarding)))?;

@@ -64,15 +64,20 @@ impl ContainerLocks {
 /// A call's turn at the node's blocks. It only saves retries, so a call that cannot get one goes on without.
 pub struct Turn {
     _lock: Option<File>,
+    pub was_queued: bool,
 }
 
 impl Turn {
     /// Waits for as long as the queue moves. When it stands still, `probe` tells whether the datastore is the cause,
     /// so that a long queue does not wait out one time-out after another.
     pub async fn take(path: &Path, probe: impl AsyncFn() -> Result<()>) -> Result<Self> {
+        let mut was_queued = false;
         let lock = match with_parent(path, || options().write(true).open(path)).map(|file| (file.try_lock(), file)) {
             Ok((Ok(()), file)) => Some(file),
-            Ok((Err(TryLockError::WouldBlock), file)) => queue(path, file, probe).await?,
+            Ok((Err(TryLockError::WouldBlock), file)) => {
+                was_queued = true;
+                queue(path, file, probe).await?
+            }
             Ok((Err(TryLockError::Error(error)), _)) | Err(error) => {
                 log::debug!("going on without {path:?}: {error}");
                 None
@@ -80,7 +85,7 @@ impl Turn {
         };
         // Those behind see from the file's time that the queue has moved.
         let _ = lock.as_ref().map(|file| file.set_modified(SystemTime::now()));
-        Ok(Self { _lock: lock })
+        Ok(Self { _lock: lock, was_queued })
     }
 }
 

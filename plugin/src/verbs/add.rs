@@ -4,6 +4,7 @@ use std::slice;
 use std::time::Duration;
 
 use futures_util::{join, try_join};
+use tokio::task::yield_now;
 
 use super::detach::{self, LINGER_PAUSE, LINGER_POLLS, Presence};
 use super::obtain::{self, Progress, new_holder};
@@ -148,25 +149,31 @@ impl Add<'_> {
     }
 
     async fn attach(&self, progress: &Progress, plan: &Plan, published: Published) -> Result<CniResult> {
-        let (context, Plan { facts, wishes, .. }) = (self.context, plan);
-        let given = match &self.delegate {
-            Some(delegate) => obtain::from_delegate(delegate.clone(), facts, wishes).await?,
-            None => obtain::from_own_ipam(context, progress, facts, wishes, &self.requested.addresses).await?,
+        let (context, outline) = (self.context, progress.record());
+        let (host, bare) = (&context.node.netlink, self.veth(&outline, plan));
+        // Making the pair is the kernel's slowest step, and fits in the wait for the datastore's commit.
+        let make_meanwhile = async {
+            let sandbox = self.sandbox.as_ref()?;
+            progress.lull().await.then_some(())?;
+            yield_now().await;
+            Veth { replaces_namesake: false, ..bare.clone() }.make(host, sandbox).await.ok()
         };
-        let addresses = given.addresses();
-        log::debug!("got {addresses:?}");
-        let routes = addressing::pod_routes(&addresses, &given.routes, self.keeps_default_routes());
-        progress.note(|record| (record.addresses, record.routes) = (addresses, routes))?;
-        let record = progress.record();
-        context.node.state.index(&record)?;
+        let (made, given) = join!(make_meanwhile, self.obtain(progress, plan));
+        let (given, record) = (given?, progress.record());
         let Some(sandbox) = &self.sandbox else {
             return progress.note(|record| record.finished = true).map(|()| given);
         };
 
-        let veth = self.veth(&record, plan)?;
-        let publication = Publication { record: &record, mac: veth.mac, pod: facts.pod.as_ref(), wishes };
-        let (published, wired) =
-            join!(context.cluster.publish(&publication, published), veth.wire(&context.node.netlink, sandbox));
+        check_mtu(plan.mtu, record.addresses.iter().any(|address| address.is_ipv6()))?;
+        let veth = Veth { addresses: &record.addresses, routes: &record.routes, ..bare };
+        let publication =
+            Publication { record: &record, mac: veth.mac, pod: plan.facts.pod.as_ref(), wishes: &plan.wishes };
+        let wire = async {
+            // Lets the request to publish go out first.
+            yield_now().await;
+            veth.wire(host, sandbox, made).await
+        };
+        let (published, wired) = join!(context.cluster.publish(&publication, published), wire);
         let index = wired.and_then(|index| published.map(|()| index))?;
         log::debug!("wired and published {}", veth.host_name);
         progress.note(|record| {
@@ -176,6 +183,22 @@ impl Add<'_> {
         Ok(self.result(&veth, given))
     }
 
+    /// Gets the addresses, and records them as live.
+    async fn obtain(&self, progress: &Progress, Plan { facts, wishes, .. }: &Plan) -> Result<CniResult> {
+        let given = match &self.delegate {
+            Some(delegate) => obtain::from_delegate(delegate.clone(), facts, wishes).await,
+            None => obtain::from_own_ipam(self.context, progress, facts, wishes, &self.requested.addresses).await,
+        };
+        progress.announce_lull(false);
+        let given = given?;
+        let addresses = given.addresses();
+        log::debug!("got {addresses:?}");
+        let routes = addressing::pod_routes(&addresses, &given.routes, self.keeps_default_routes());
+        progress.note(|record| (record.addresses, record.routes) = (addresses, routes))?;
+        self.context.node.state.index(&progress.record())?;
+        Ok(given)
+    }
+
     fn keeps_default_routes(&self) -> bool {
         let as_calico_outside_kubernetes =
             self.context.node.basics.persona.dialect == Dialect::Calico && self.target.args.pod.is_none();
@@ -183,10 +206,9 @@ impl Add<'_> {
             || self.delegate.as_ref().is_some_and(|delegate| as_calico_outside_kubernetes || !delegate.is_host_local())
     }
 
-    fn veth<'r>(&self, record: &'r Record, plan: &Plan) -> Result<Veth<'r>> {
+    fn veth<'r>(&self, record: &'r Record, plan: &Plan) -> Veth<'r> {
         let (config, attachment, mtu) = (&self.context.config().interface, &self.target.attachment, plan.mtu);
-        check_mtu(mtu, record.addresses.iter().any(|address| address.is_ipv6()))?;
-        Ok(Veth {
+        Veth {
             host_name: record.host_link.as_ref().map_or("", |link| &link.name),
             alias: kernel::alias(attachment),
             pod_name: &record.holder.interface,
@@ -198,7 +220,7 @@ impl Add<'_> {
             addresses: &record.addresses,
             routes: &record.routes,
             replaces_namesake: record.holder.pod.is_some(),
-        })
+        }
     }
 
     /// What the pod really has, whatever prefix and gateway the IPAM gave.
@@ -229,15 +251,15 @@ impl Add<'_> {
 
     async fn undo(&self, mut record: Record) -> Result<()> {
         let Context { node, document, .. } = self.context;
-        let got_addresses = !record.addresses.is_empty();
-        if got_addresses {
+        let changed_anything = !record.addresses.is_empty() || !record.releases.is_empty();
+        if changed_anything {
             detach::remove_link(node, &record, self.sandbox.as_ref()).await?;
         }
         // Unlike a file after a kill, this record is known to list all that was sent.
         record.finished = true;
         let mut entry = node.state.enqueue(record);
         release_delegated(node, document, &entry.record, Subject::Inherited).await?;
-        if !got_addresses && entry.record.releases.is_empty() {
+        if !changed_anything {
             entry.finish();
             return Ok(());
         }

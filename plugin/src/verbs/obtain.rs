@@ -5,6 +5,7 @@ use std::io;
 use std::net::IpAddr;
 use std::slice;
 
+use tokio::sync::SetOnce;
 use tortie_datastore::model::Labels;
 use tortie_ipam::{Allocation, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, Survey};
 
@@ -18,6 +19,7 @@ use crate::cni::{Address, Attachment, CniResult, Dns, Route};
 use crate::config::{IpamConfig, IpamPlugin, read_text_file};
 use crate::delegate::Delegate;
 use crate::error::{Error, Result};
+use crate::kernel;
 use crate::node::Node;
 use crate::persona::{Dialect, Persona, Role};
 use crate::state::{Journal, Record, RecordName};
@@ -32,16 +34,27 @@ pub fn new_holder(attachment: &Attachment, pod: Option<PodName>, node: String, b
 pub(super) struct Progress {
     journal: Journal,
     record: RefCell<Record>,
+    lull: SetOnce<bool>,
 }
 
 impl Progress {
     pub fn begin(node: &Node, record: Record) -> Result<Self> {
-        Ok(Self { journal: node.state.begin(&record)?, record: RefCell::new(record) })
+        Ok(Self { journal: node.state.begin(&record)?, record: RefCell::new(record), lull: SetOnce::new() })
     }
 
     pub fn note(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         change(&mut self.record.borrow_mut());
         self.journal.append(&self.record.borrow())
+    }
+
+    /// Waits, and returns whether the ADD has come to a wait for the datastore that other work can fill.
+    pub async fn lull(&self) -> bool {
+        *self.lull.wait().await
+    }
+
+    /// Only the first word counts.
+    pub fn announce_lull(&self, is_lull: bool) {
+        let _ = self.lull.set(is_lull);
     }
 
     pub fn record(&self) -> Record {
@@ -70,6 +83,7 @@ impl Host for ThisNode<'_> {
                 }
             }
         });
+        progress.announce_lull(true);
         // After a power cut the node looks through its own blocks. Only the record leads to another's.
         let borrowed = leases.iter().any(|lease| lease.borrowed);
         noted.and_then(|()| if borrowed { progress.journal.sync() } else { Ok(()) }).map_err(io::Error::other)
@@ -179,6 +193,10 @@ async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_
     let mut second_chances = request.needs.len();
     loop {
         let turn = context.cluster.take_turn().await?;
+        if turn.was_queued {
+            // Others are waiting, so the turn is no time for other work.
+            progress.announce_lull(false);
+        }
         let error = match tortie_ipam::assign(store, &host, request.survey, &holder, &request.needs).await {
             Err(error @ (IpamError::Exhausted { .. } | IpamError::Taken { .. })) if second_chances > 0 => error,
             outcome => return Ok(outcome?),
@@ -207,7 +225,8 @@ async fn evict_older_sandbox(context: &Context<'_>, holder: &Holder, taken: &All
     if taken.attempt() == Some(&holder.attempt) || !guard.try_lock(&RecordName::of(&older))? {
         return Ok(());
     }
-    if let Some(link) = node.netlink.link_named(&node.host_link_name(&ours, holder.pod.as_ref())).await? {
+    let namesake = node.netlink.link_named(&node.host_link_name(&ours, holder.pod.as_ref())).await?;
+    if let Some(link) = namesake.filter(|link| link.alias != Some(kernel::alias(&ours))) {
         node.netlink.delete_link(&link).await?;
     }
     // One of ours has a record, and the sweep that follows finds it dead.
