@@ -1,6 +1,6 @@
 # A plain build compiles everything. `make image` builds the target `prebuilt`, which needs no base image.
-ARG GO_IMAGE=docker.io/library/golang:1.25-bookworm
-ARG RUST_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG GO_IMAGE=golang:1.25-bookworm
+ARG RUST_IMAGE=rust:1.95-bookworm
 
 FROM scratch AS empty
 LABEL org.opencontainers.image.title=Tortie org.opencontainers.image.licenses=Apache-2.0

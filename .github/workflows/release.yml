@@ -1,4 +1,5 @@
 # Publishes the image, the binaries, the chart and the manifests when a tag such as v0.1.0 is pushed.
+# The repository variable IMAGE_REGISTRY names the registry, which must accept the workflow's token, as GitHub's does.
 name: release
 
 on:
@@ -37,6 +38,7 @@ jobs:
       packages: write
     env:
       GH_TOKEN: ${{ github.token }}
+      REGISTRY: ${{ vars.IMAGE_REGISTRY }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
@@ -45,8 +47,8 @@ jobs:
           merge-multiple: true
       - name: Push one image for both architectures
         run: |
-          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          image=${REGISTRY:?set the repository variable IMAGE_REGISTRY}/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
+          docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           for arch in amd64 arm64; do
             docker load --input "dist/image-$arch.tar"
             docker tag "localhost/tortie:$arch" "$image-$arch"
@@ -57,7 +59,7 @@ jobs:
         run: |
           scripts/tools.sh helm
           export PATH=$PWD/.tools/bin:$PATH
-          sed -i "s|registry: localhost|registry: ghcr.io|; s|repository: tortie|repository: ${GITHUB_REPOSITORY,,}|" \
+          sed -i "s|registry: localhost|registry: $REGISTRY|; s|repository: tortie|repository: ${GITHUB_REPOSITORY,,}|" \
             deploy/chart/values.yaml
           scripts/manifests.sh release
           helm package deploy/chart --destination release
