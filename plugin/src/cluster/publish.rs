@@ -59,7 +59,10 @@ impl Cluster {
         let (deleted, cleared) = join!(self.delete_endpoint(record), self.clear_annotations(record));
         // A right that we lack for good must not keep the address booked for good.
         let cleared = cleared.or_else(|error| match error {
-            Error::Store(StoreError::Denied(_)) => Ok(log::warn!("the pod's annotations stay: {error}")),
+            Error::Store(StoreError::Denied(_)) => {
+                log::warn!("the pod's annotations stay: {error}");
+                Ok(())
+            }
             other => Err(other),
         });
         deleted.and(self.excuse_annotation(cleared))

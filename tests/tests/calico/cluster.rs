@@ -93,17 +93,17 @@ impl Cluster {
 
     #[track_caller]
     pub fn del(&self, plugin: Plugin, node: &Node, pod: &Pod) {
-        self.call(plugin, node, "DEL", json!({})).pod(pod).run().ok();
-        if plugin != Plugin::Calico {
-            self.settle(plugin, node);
-        }
-    }
-
-    /// On a busy machine the datastore can miss DEL's two seconds. A GC with no list only replays what is queued.
-    #[track_caller]
-    fn settle(&self, plugin: Plugin, node: &Node) {
-        if node.records().iter().any(|record| record.starts_with("releases/")) {
-            self.call(plugin, node, "GC", json!({"cniVersion": "1.1.0"})).run().ok();
+        // On a busy machine the datastore can miss DEL's two seconds, and the release is then queued.
+        let is_queued = || {
+            node.records()
+                .iter()
+                .any(|record| record.starts_with("releases/") && record.contains(&format!(":{}:", pod.container_id)))
+        };
+        for _ in 0..3 {
+            self.call(plugin, node, "DEL", json!({})).pod(pod).run().ok();
+            if plugin == Plugin::Calico || !is_queued() {
+                return;
+            }
         }
     }
 }

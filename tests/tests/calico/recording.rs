@@ -24,7 +24,7 @@ fn calico_still_writes_what_was_recorded(cluster: &Cluster) {
     cluster.create(&[resource("IPReservation", "spare", json!({"reservedCIDRs": ["10.48.0.4"]}))]);
     let mut written = cluster.play(Plugin::Calico);
     written.retain(|key, _| !key.contains("tiers/") && !key.contains(CONTROLLERS.1));
-    if env::var_os("UPDATE_FIXTURES").is_none() {
+    if env::var_os("UPDATE_FIXTURES").is_none_or(|value| value != "1") {
         assert_same(&written, &recording(cluster.store));
     } else if cluster.store == Store::Etcd || cluster.store.needs_source() {
         let lines: Vec<_> = written.iter().map(|(key, object)| format!("{}: {object}", json!(key))).collect();

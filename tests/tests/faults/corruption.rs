@@ -9,7 +9,10 @@ on_stores!(
     cooldown_marks_survive_our_writes_and_their_addresses_are_not_handed_out,
 );
 // The API server refuses what is not JSON.
-on_stores!([local, etcd]: garbage_in_place_of_any_one_object_stops_nothing_else);
+on_stores!([local, etcd]:
+    garbage_in_place_of_any_one_object_stops_nothing_else,
+    no_address_of_a_block_or_reservation_that_is_cut_short_is_handed_out,
+);
 
 fn put_raw(scene: &Scene, key: &str, content: &str) {
     match scene.datastore {
@@ -112,4 +115,14 @@ fn cooldown_marks_survive_our_writes_and_their_addresses_are_not_handed_out(stor
     let left = &objects.specs(Kind::Block)[0];
     assert_eq!((&left["attributes"], &left["affinity"]), (&json!([mark]), &json!("host:node-a")));
     assert_eq!(left["allocations"], json!([null, 0, 0, 0, 0, 0, 0, null]));
+}
+
+fn no_address_of_a_block_or_reservation_that_is_cut_short_is_handed_out(store: Datastore) {
+    let scene = Scene::new(store);
+    assert_eq!(scene.start("first").addresses[0].to_string(), "10.244.0.2");
+    let reservation = r#"{"spec": {"reservedCIDRs": ["10.244.0.3", "10.244.0.4/31", "10.2"#;
+    put_raw(&scene, "/calico/resources/v3/projectcalico.org/ipreservations/some", reservation);
+    assert_eq!(scene.start("second").addresses[0].to_string(), "10.244.0.6");
+    put_raw(&scene, "/calico/ipam/v2/assignment/ipv4/block/10.244.0.0-26", r#"{"cidr": "10.244.0.0/26", "alloc"#);
+    assert!(!is_in(BLOCKS[0], scene.start("third").addresses[0]));
 }

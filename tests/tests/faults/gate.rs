@@ -30,6 +30,7 @@ struct State {
     meddling: Meddling,
     nth: usize,
     seen: AtomicUsize,
+    replies: Arc<AtomicUsize>,
     closed: AtomicBool,
     held: Mutex<Vec<(TcpStream, Vec<u8>)>>,
 }
@@ -38,8 +39,8 @@ impl Gate {
     pub fn start(site: &Site, meddling: Meddling, nth: usize) -> Self {
         let upstream = if site.datastore == Datastore::Etcd { site.etcd().address(0) } else { site.api().address() };
         let (hub, address) = (site.hub().clone(), site.hub().unused_port());
-        let (seen, closed, held) = Default::default();
-        let state = Arc::new(State { meddling, nth, seen, closed, held });
+        let (seen, replies, closed, held) = Default::default();
+        let state = Arc::new(State { meddling, nth, seen, replies, closed, held });
         let shared = state.clone();
         hub.enter(|| {
             let listener = TcpListener::bind(address).unwrap();
@@ -64,10 +65,19 @@ impl Gate {
 
     pub fn deliver(&self) {
         let held = std::mem::take(&mut *self.state.held.lock().unwrap());
+        let replies = || self.state.replies.load(SeqCst);
+        let before = replies();
         for (server, message) in &held {
             let _ = (&*server).write_all(message);
         }
-        thread::sleep(GRACE);
+        // Until the server has answered and fallen silent. A bare acknowledgement gets no answer.
+        for _ in 0..if held.is_empty() { 0 } else { 8 } {
+            let so_far = replies();
+            thread::sleep(GRACE);
+            if so_far > before && replies() == so_far {
+                break;
+            }
+        }
         held.iter().for_each(|(server, _)| _ = server.shutdown(Shutdown::Both));
     }
 }
@@ -85,7 +95,14 @@ impl State {
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let (mut replies, mut to_client) = (server.try_clone()?, client.try_clone()?);
-        thread::spawn(move || io::copy(&mut replies, &mut to_client));
+        let count = self.replies.clone();
+        thread::spawn(move || {
+            let mut buffer = vec![0; 1 << 16];
+            while let Ok(length @ 1..) = replies.read(&mut buffer) {
+                count.fetch_add(1, SeqCst);
+                let _ = to_client.write_all(&buffer[..length]);
+            }
+        });
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = client.read(&mut buffer) {
             let (message, number) = (&buffer[..length], self.seen.fetch_add(1, SeqCst));

@@ -37,6 +37,7 @@ fn a_connection_that_breaks_before_any_reply_fails_no_call_and_leaks_nothing(sto
 fn a_write_that_arrives_after_the_del_books_nothing(store: Datastore) {
     let scene = Scene::new(store);
     let (node, bystander, pod) = (&scene.node, scene.start("bystander"), scene.pod("web"));
+    let mut strays = 0;
     for nth in 0.. {
         println!("held from message {nth}");
         let gate = Gate::start(&scene, Meddling::Hold, nth);
@@ -44,11 +45,13 @@ fn a_write_that_arrives_after_the_del_books_nothing(store: Datastore) {
         node.del(&scene.config, &pod).ok();
         gate.deliver();
         scene.assert_booked(&[&bystander]);
+        strays += scene.objects().list(Kind::Handle).len() + scene.objects().list(Kind::Endpoint).len();
+        strays -= if store == Datastore::Etcd { 2 } else { 1 };
         // A handle or an endpoint that did not exist cannot be shut out. It holds no address, and a DEL removes it.
         node.del(&scene.config, &pod).ok();
         scene.assert_only(&[&bystander]);
         if !was_held {
-            return assert!(nth >= 3);
+            return assert!(strays > 0, "no late write landed");
         }
     }
 }

@@ -45,14 +45,14 @@ fn unlocked(scene: &Scene) -> Value {
 fn an_allocation_made_after_gc_took_its_snapshot_survives(store: Datastore) {
     let scene = Scene::new(store);
     let (node, bystander) = (&scene.node, scene.start("bystander"));
-    for step in steps(stride(store)) {
+    for (done, step) in steps(stride(store)).enumerate() {
         let unlisted = scene.start("web");
         // The new sandbox has the name of the one being collected, and so its link name and endpoint.
         let pod = scene.pod("web");
         let gc = gc_call(node, &scene.config, &[&bystander.pod]);
         let (collected, newcomer) = race(node, &gc, step, || Running::add(node, &unlocked(&scene), &pod));
         collected.ok();
-        let Some(newcomer) = newcomer else { return assert!(step >= 10) };
+        let Some(newcomer) = newcomer else { return assert!(done > 0 && step >= 10) };
         scene.assert_only(&[&bystander, &newcomer]);
         newcomer.assert_untouched();
         newcomer.del().ok();
@@ -63,7 +63,7 @@ fn an_allocation_made_after_gc_took_its_snapshot_survives(store: Datastore) {
 fn an_add_in_flight_is_not_taken_for_dead(store: Datastore) {
     let scene = Scene::new(store);
     let (node, config, bystander) = (&scene.node, unlocked(&scene), scene.start("bystander"));
-    for step in steps(stride(store)) {
+    for (done, step) in steps(stride(store)).enumerate() {
         let (pod, other) = (scene.pod("web"), node.sandbox());
         let record = node.path(Running { pod: pod.clone(), ..bystander.clone() }.record());
         let (added, rival) = race(node, &node.call("ADD", &scene.config).pod(&pod), step, || {
@@ -73,7 +73,7 @@ fn an_add_in_flight_is_not_taken_for_dead(store: Datastore) {
             node.gc(&config, &valid).ok();
             Running::add(node, &config, &other)
         });
-        let Some(rival) = rival else { return assert!(step >= 10) };
+        let Some(rival) = rival else { return assert!(done > 0 && step >= 10) };
         let running = Running::from_outcome(node, &scene.config, &pod, &added);
         scene.assert_only(&[&bystander, &running, &rival]);
         running.del().ok();
@@ -84,12 +84,12 @@ fn an_add_in_flight_is_not_taken_for_dead(store: Datastore) {
 fn a_late_del_frees_nothing_of_the_pods_next_sandbox(store: Datastore) {
     let scene = Scene::new(store);
     let (node, bystander) = (&scene.node, scene.start("bystander"));
-    for step in steps(stride(store) / 2) {
+    for (done, step) in steps(stride(store) / 2).enumerate() {
         let (old, pod) = (scene.start("web"), scene.pod("web"));
         let del = node.call("DEL", &scene.config).pod(&old.pod);
         let (deleted, new) = race(node, &del, step, || Running::add(node, &unlocked(&scene), &pod));
         deleted.ok();
-        let Some(new) = new else { return assert!(step >= 10) };
+        let Some(new) = new else { return assert!(done > 0 && step >= 10) };
         // A DEL that was frozen past its deadline has left its release queued.
         node.gc(&scene.config, &[&bystander.pod, &pod]).ok();
         scene.assert_only(&[&bystander, &new]);

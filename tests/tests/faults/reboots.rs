@@ -39,14 +39,14 @@ fn a_reboot_in_the_middle_of_an_add_leaks_nothing(store: Datastore) {
     let scene = Scene::new(store);
     let node = &scene.node;
     scene.start("first");
-    for step in steps(9) {
+    for (done, step) in steps(9).enumerate() {
         println!("rebooted before step {step}");
         node.reboot();
         let cut = interrupt(node, &node.call("ADD", &scene.config).pod(&scene.pod("cut")), step, || Then::Kill);
         node.reboot();
         scene.assert_only(&[&scene.start("next")]);
         if cut.status.success() {
-            return assert!(step >= 10);
+            return assert!(done > 0 && step >= 10);
         }
         assert_eq!(cut.status.code(), None, "{}", cut.stdout);
     }
@@ -84,4 +84,21 @@ fn a_reboot_leaks_nothing_under_another_plugins_interface() {
         let [a, b] = [(); 2].map(|()| Running::add(&scene.node, &config, &scene.node.sandbox()));
         scene.assert_booked(&[&a, &b]);
     }
+}
+
+#[test]
+fn a_power_cut_that_tears_one_local_block_and_rewinds_another_leaks_nothing() {
+    let scene = Scene::new(Datastore::Local);
+    let [torn, rewound] = [("ipv4", BLOCKS[0]), ("ipv6", BLOCKS[1])].map(|(family, cidr)| {
+        format!("{}/store/calico/ipam/v2/assignment/{family}/block/{}", Node::STATE_DIR, cidr.replace('/', "-"))
+    });
+    scene.start("first");
+    let older = std::fs::read_to_string(scene.node.path(&rewound)).unwrap();
+    scene.start("second");
+    scene.node.reboot();
+    scene.node.write(&torn, &older[..20]);
+    scene.node.write(&rewound, &older);
+    let after = scene.start("after");
+    scene.assert_only(&[&after]);
+    assert!(BLOCKS[0].parse::<ipnetwork::IpNetwork>().unwrap().contains(after.addresses[0]));
 }

@@ -20,6 +20,7 @@ const STEPS: &[libc::c_long] = &[
     libc::SYS_sendmsg,
     libc::SYS_mkdirat,
     libc::SYS_renameat,
+    libc::SYS_renameat2,
     libc::SYS_symlinkat,
     libc::SYS_unlinkat,
     #[cfg(target_arch = "x86_64")]

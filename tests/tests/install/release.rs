@@ -67,7 +67,9 @@ fn the_image_is_under_25_mb_and_every_command_in_it_runs_with_nothing_else() {
 #[test]
 fn cargo_install_from_git_gives_a_plugin_that_networks_pods() {
     if !full_run() {
-        return eprintln!("skipped: make test-full runs this");
+        // Written directly, since the test runner swallows what `eprintln!` prints.
+        let note = b"skipped: make test-full tries cargo install --git\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
     }
     let root = scratch("cargo-install");
     let mut cargo = Command::new(env!("CARGO"));
