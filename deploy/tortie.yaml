@@ -88,7 +88,19 @@ metadata:
 rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    verbs: [get, create]
+    verbs: [create]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
+    resourceNames:
+      - blockaffinities.crd.projectcalico.org
+      - clusterinformations.crd.projectcalico.org
+      - ipamblocks.crd.projectcalico.org
+      - ipamconfigs.crd.projectcalico.org
+      - ipamhandles.crd.projectcalico.org
+      - ippools.crd.projectcalico.org
+      - ipreservations.crd.projectcalico.org
+      - ippools.projectcalico.org
   - apiGroups: [crd.projectcalico.org, projectcalico.org]
     resources: [ippools]
     verbs: [list, create]

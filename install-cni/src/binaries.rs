@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::config::{Brand, Network, is_our_plugin};
 use crate::error::{Error, FileContext};
 use crate::folder::{Claim, Content, Digests, Occupant, Transaction, exists};
-use crate::probe;
+use crate::probe::{self, Failure};
 use crate::report::Warnings;
 use crate::settings::Settings;
 
@@ -98,7 +98,8 @@ impl<'a> Binaries<'a> {
     ) -> Result<(), Error> {
         let find = |name| change.preview(name).or_else(|| self.elsewhere(name));
         if let Some(plugin) = find(PLUGIN) {
-            let does_not_run = |cause| Error::DoesNotRun { path: change.folder().path().join(PLUGIN), cause };
+            let does_not_run =
+                |Failure { cause, .. }| Error::DoesNotRun { path: change.folder().path().join(PLUGIN), cause };
             probe::version(&plugin).await.map_err(does_not_run)?;
             if network.brand().is_some() {
                 let verdict = probe::check_config(&plugin, &network.text()).await.map_err(does_not_run)?;
@@ -114,8 +115,14 @@ impl<'a> Binaries<'a> {
                     return Err(Error::PluginTooOld { path, version: version.to_owned() });
                 }
                 // The host's own may be a link, or need libraries, that only the host has.
-                (Err(cause), _) if change.is_ours(name) || probe::lacks_execute_bit(&found) => {
-                    return Err(Error::DoesNotRun { path, cause });
+                (Err(Failure { cause, lacks_dependency }), _) => {
+                    if change.is_ours(name) || !(lacks_dependency || found.is_symlink()) {
+                        return Err(Error::DoesNotRun { path, cause });
+                    }
+                    warnings.warn(format_args!(
+                        "cannot run {} from here: {cause}; check that it runs on the host",
+                        path.display()
+                    ));
                 }
                 _ => {}
             }

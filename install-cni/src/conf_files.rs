@@ -40,9 +40,15 @@ impl<'a> ConfFiles<'a> {
         template: &Network,
         mode: u32,
         digests: &mut Digests,
+        warnings: &mut Warnings,
     ) -> Result<Network, Error> {
         let folder = self.change.folder();
         let superseded = self.superseded(name, digests)?;
+        for old in superseded.iter().filter(|old| !folder.claims(old)) {
+            let path = folder.path().join(old);
+            warnings.warn(format_args!("{name} takes the place of {}, which uninstall restores", path.display()));
+        }
+        self.change.watch(name);
         let installed = folder.network(name);
         let mut network = template.clone();
         if let Some(last) = installed.clone().or_else(|| superseded.iter().find_map(|name| folder.network(name))) {

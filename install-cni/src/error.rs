@@ -15,6 +15,8 @@ pub enum Error {
     Locked(PathBuf),
     #[error("{0} is there already and install-cni did not put it there; move it away to let install-cni write its own")]
     NotOurs(PathBuf),
+    #[error("something else changed {0} during the install, so it was left as it is; try again")]
+    ChangedMeanwhile(PathBuf),
     #[error("the record {path} is damaged ({cause}); delete it and the files it lists, then install again")]
     DamagedRecord { path: PathBuf, cause: String },
     #[error("the record {path} has version {version}, from a newer install-cni; use that release to uninstall first")]
@@ -46,7 +48,10 @@ pub enum Error {
     NotInPod(PathBuf),
     #[error("{0} has an etcd client certificate or key without the other; add the missing one to the Secret")]
     HalfKeyPair(PathBuf),
-    #[error("the etcd TLS files have gone from {0}; restore the Secret, or restart this pod to go on without them")]
+    #[error(
+        "the etcd TLS files have gone from {0}; restore the Secret, or to go on without them install once with \
+         SLEEP=false, as the init container of a new pod does"
+    )]
     TlsVanished(PathBuf),
     #[error(
         "no pod address range is set, and neither kubeadm's nor kube-proxy's config gives one; set \

@@ -32,17 +32,42 @@ impl Host {
         Ok(Self { conf, bins })
     }
 
-    pub fn uninstall(mut self) -> Result<(), Error> {
-        // Calico's installer has run since we did, so its config and credentials are in use, and newer than our copies.
-        if self.bins.iter().any(|folder| folder.has_lost("calico")) {
-            let is_calicos = |name: &&str| match self.conf.network(name) {
-                Some(network) => network.brand() == Some(Brand::Calico),
-                None => !name.starts_with("tortie"),
-            };
-            let names: Vec<_> =
-                self.conf.recorded().map(|(name, _)| name).filter(is_calicos).map(str::to_owned).collect();
-            names.iter().try_for_each(|name| self.conf.hand_over(name))?;
+    /// If Calico's installer has run since we did, its files are in use, and newer than our copies.
+    pub fn yield_to_calico(&mut self) -> Result<(), Error> {
+        if self.hand_over_calicos_conf_files()? {
+            self.conf.save_record()?;
         }
+        // Last, because the lost binary is how a run after a crash would know.
+        for folder in self.bins.iter_mut().filter(|folder| folder.has_lost("calico")) {
+            folder.hand_over("calico")?;
+            folder.save_record()?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether there were any.
+    fn hand_over_calicos_conf_files(&mut self) -> Result<bool, Error> {
+        if !self.bins.iter().any(|folder| folder.has_lost("calico")) {
+            return Ok(false);
+        }
+        let is_calicos = |name: &&str| match self.conf.network(name) {
+            Some(network) => network.brand() == Some(Brand::Calico),
+            None => !name.contains("tortie"),
+        };
+        let claimed = self.conf.recorded().map(|(name, _)| name).filter(|name| self.conf.claims(name));
+        let names: Vec<_> = claimed.filter(is_calicos).map(str::to_owned).collect();
+        names.iter().try_for_each(|name| self.conf.hand_over(name))?;
+        Ok(!names.is_empty())
+    }
+
+    pub fn has_tls_files(&self) -> bool {
+        let is_tls = |name: &str| [Brand::Tortie, Brand::Calico].iter().any(|it| name.starts_with(&it.tls_file("")));
+        self.conf.recorded().any(|(name, _)| is_tls(name) && self.conf.claims(name))
+    }
+
+    /// Writes no record, so that it works on a full disk.
+    pub fn uninstall(mut self) -> Result<(), Error> {
+        self.hand_over_calicos_conf_files()?;
         self.conf.uninstall()?;
         self.bins.into_iter().try_for_each(Folder::uninstall)
     }

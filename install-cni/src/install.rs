@@ -66,7 +66,8 @@ impl<'a> Installer<'a> {
         let started = Instant::now();
         loop {
             match self.pass(&template).await {
-                Err(Error::PluginMissing { .. }) if started.elapsed() < PLUGIN_PATIENCE => {}
+                Err(Error::PluginMissing { .. } | Error::ChangedMeanwhile(_))
+                    if started.elapsed() < PLUGIN_PATIENCE => {}
                 outcome => return outcome,
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -109,13 +110,19 @@ impl<'a> Installer<'a> {
             self.pools = Some(Pools::find(self.api.as_ref()).await?);
         }
         let binaries = Binaries::new(self.settings)?;
-        let host = Host::lock(self.settings).await?;
+        let mut host = Host::lock(self.settings).await?;
+        host.yield_to_calico()?;
+        // A sidecar that has restarted remembers no Secret.
+        if self.settings.sleep && self.tls.is_empty() && host.has_tls_files() {
+            return Err(Error::TlsVanished(self.settings.tls_dir.clone()));
+        }
 
         let mut files = ConfFiles::new(&host.conf, brand);
         let token = self.stage_credentials(&mut files, brand).await?;
         let rendered = self.render(template, brand, &token)?;
         let name = rendered.file_name(variable("CNI_CONF_NAME"))?;
-        let network = files.stage_config(&name, &rendered, self.settings.conf_mode, &mut self.digests)?;
+        let network =
+            files.stage_config(&name, &rendered, self.settings.conf_mode, &mut self.digests, &mut self.warnings)?;
 
         let mut prepared = Vec::new();
         for folder in &host.bins {

@@ -47,6 +47,13 @@ impl<'a> Credentials<'a> {
             Ok(new) => {
                 self.granted = new.lifetime();
                 self.warn_of_cap(warnings);
+                if !self.settings.sleep && new.account().is_some_and(|(_, name)| name != accounts.preferred) {
+                    warnings.warn(format_args!(
+                        "the plugin gets a long-lived token with all the rights of this pod's account; to avoid that, \
+                         create the account {:?} and allow this pod's to create serviceaccounts/token for it",
+                        accounts.preferred
+                    ));
+                }
                 // It may turn out that the old one is as long-lived as this server allows.
                 return Ok(working.filter(|token| self.can_keep(token)).cloned().unwrap_or(new));
             }

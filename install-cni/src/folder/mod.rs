@@ -96,16 +96,28 @@ impl Folder {
         Ok(if ours { Occupant::Ours(found) } else { Occupant::Foreign(found) })
     }
 
+    /// Whether we installed a file of this name, and have neither removed it nor given it up.
+    pub fn claims(&self, name: &str) -> bool {
+        self.record.files.get(name).is_some_and(|entry| !entry.digests.is_empty())
+    }
+
     /// Whether a file that we installed has since been replaced by someone else's.
     pub fn has_lost(&self, name: &str) -> bool {
         let occupant = || self.occupant(name, &mut Digests::default());
-        self.record.files.contains_key(name) && matches!(occupant(), Ok(Occupant::Foreign(_)))
+        self.claims(name) && matches!(occupant(), Ok(Occupant::Foreign(_)))
     }
 
-    /// Has uninstall leave a file as it is, and drops the older one that it replaced.
+    /// Makes a file someone else's, and drops the older one that it replaced.
     pub fn hand_over(&mut self, name: &str) -> Result<(), Error> {
         self.record.files.remove(name);
         remove(&self.hidden(name, SET_ASIDE))
+    }
+
+    pub fn save_record(&self) -> Result<(), Error> {
+        let (staged, path) = (self.hidden("record", STAGED), self.path.join(record::FILE));
+        Content::secret(self.record.to_bytes()).create(&staged).doing("write", &path)?;
+        fs::rename(&staged, &path).doing("write", &path)?;
+        self.sync()
     }
 
     /// Configs go first and links before their target, so that the runtime never lacks what a config names.

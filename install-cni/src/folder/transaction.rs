@@ -1,6 +1,6 @@
 //! Changes to a folder. All that needs disk space is done under hidden names first; committing only renames.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -18,6 +18,8 @@ pub struct Transaction<'a> {
     set_aside: Vec<String>,
     steps: Vec<Step>,
     staged: Vec<PathBuf>,
+    /// What each watched file held when it was read.
+    watched: BTreeMap<String, Option<Vec<u8>>>,
 }
 
 enum Step {
@@ -31,7 +33,14 @@ const RECORD_AFTER: &str = "record-after";
 
 impl<'a> Transaction<'a> {
     pub fn new(folder: &'a Folder) -> Self {
-        Self { folder, next: folder.record.clone(), set_aside: Vec::new(), steps: Vec::new(), staged: Vec::new() }
+        Self {
+            folder,
+            next: folder.record.clone(),
+            set_aside: Vec::new(),
+            steps: Vec::new(),
+            staged: Vec::new(),
+            watched: BTreeMap::new(),
+        }
     }
 
     pub fn folder(&self) -> &'a Folder {
@@ -54,6 +63,11 @@ impl<'a> Transaction<'a> {
 
     pub fn set_template_chain(&mut self, chain: BTreeSet<String>) {
         self.next.template_chain = chain;
+    }
+
+    /// Has the commit stop short of replacing this file if it changes from now on. A mesh does not take our lock.
+    pub fn watch(&mut self, name: &str) {
+        self.watched.insert(name.to_owned(), fs::read(self.folder.path.join(name)).ok());
     }
 
     /// Files go in in the order of these calls. A foreign file in the way is set aside: that is the caller's decision.
@@ -136,6 +150,9 @@ impl<'a> Transaction<'a> {
         let (Step::Put(name) | Step::Remove(name)) = step;
         let path = self.folder.path.join(name);
         let parent = path.parent().unwrap_or(&self.folder.path);
+        if self.watched.get(name).is_some_and(|seen| *seen != fs::read(&path).ok()) {
+            return Err(Error::ChangedMeanwhile(path));
+        }
         if let Step::Put(_) = step {
             DirBuilder::new().recursive(true).mode(0o700).create(parent).doing("create", parent)?;
             fs::rename(self.folder.hidden(name, STAGED), &path).doing("write", &path)?;

@@ -134,3 +134,42 @@ fn skipped_binaries_are_left_out_and_updates_can_be_turned_off() {
     installer.set("UPDATE_CNI_BINARIES", "False").install();
     assert_eq!(installer.host_files(), before);
 }
+
+#[test]
+fn a_broken_host_plugin_stops_the_install() {
+    for (name, size) in [("portmap", "4096"), ("loopback", "0")] {
+        let installer = installer();
+        let path = installer.path("host/bin").join(name);
+        run(Command::new("cp").arg(reference_plugins().join(name)).arg(&path));
+        run(Command::new("truncate").args(["--size", size]).arg(&path));
+        installer.refuses(&[&format!("host/bin/{name} does not run")]);
+    }
+}
+
+#[test]
+fn a_host_plugin_that_may_run_only_on_the_host_gets_a_warning() {
+    for script in [None, Some("#!/nowhere/sh\n"), Some("#!/bin/sh\nexit 127\n")] {
+        let installer = installer();
+        let path = installer.path("host/bin/portmap");
+        match script {
+            Some(script) => write_executable(&path, script),
+            None => std::os::unix::fs::symlink("/nowhere", &path).unwrap(),
+        }
+        let log = installer.install();
+        assert!(log.contains(&format!("warning: cannot run {}", path.display())), "{log}");
+    }
+}
+
+#[test]
+fn an_entry_that_a_mesh_chains_in_during_the_install_is_kept() {
+    let mut installer = installer_of(&template("tortie", &[]));
+    installer.install();
+    installer.write("meshed", template("tortie", &["mesh-cni"]).to_string());
+    // The installer runs this between reading the config and replacing it.
+    let (meshed, config) = (installer.path("meshed"), installer.path("host/conf").join(CONFIG));
+    let script = format!("#!/bin/sh\n/bin/mv '{}' '{}'\nexit 0\n", meshed.display(), config.display());
+    write_executable(&installer.path("host/bin/slow"), &script);
+    installer.set("CNI_NETWORK_CONFIG", template("tortie", &["slow"]).to_string()).install();
+    let config = installer.config(CONFIG);
+    assert!(["slow", "mesh-cni"].iter().all(|name| crate::chain_of(&config).contains(name)), "{config}");
+}

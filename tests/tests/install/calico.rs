@@ -153,3 +153,37 @@ fn under_canal_flannels_installer_and_two_of_ours_all_finish() {
         ["bin", "bin/flannel", "conf", "conf/10-flannel.conflist"]
     );
 }
+
+#[test]
+fn what_calicos_installer_wrote_after_ours_survives_another_install_and_uninstall() {
+    for (calico_came_first, plugin) in [(true, "calico"), (true, "tortie"), (false, "calico"), (false, "tortie")] {
+        let mut installer = installer_of(&template("calico", &[]));
+        if calico_came_first {
+            lay_out_calico(&installer);
+        }
+        installer.write("tls/etcd-ca", "ours");
+        installer.install();
+        let newer = template("calico", &["portmap"]).to_string();
+        let calicos = ["bin/calico", "bin/calico-ipam", "conf/10-calico.conflist", "conf/calico-tls/etcd-ca"];
+        for name in calicos {
+            installer.write(&format!("host/{name}"), &newer);
+        }
+        installer.set("CNI_NETWORK_CONFIG", template(plugin, &[]).to_string()).install();
+        assert!(installer.path("host/conf").join(CALICO_CONFIG).exists());
+        installer.uninstall();
+        for name in calicos {
+            assert_eq!(installer.read(&format!("host/{name}")), newer, "{name} after a {plugin} template");
+        }
+    }
+}
+
+#[test]
+fn a_conflist_that_gives_way_to_a_conf_is_named() {
+    let mut single = template("calico", &[])["plugins"][0].clone();
+    single["name"] = json!("pods");
+    single["cniVersion"] = json!("0.3.1");
+    let installer = installer_of(&single);
+    installer.write("host/conf/10-calico.conflist", template("calico", &[]).to_string());
+    let log = installer.install();
+    assert!(log.lines().any(|line| line.starts_with("warning: ") && line.contains(CALICO_CONFIG)), "{log}");
+}

@@ -46,12 +46,18 @@ fn the_daemonset_runs_this_version_on_every_node_before_it_has_a_network() {
 
 #[test]
 fn no_choice_of_values_renders_a_crd_or_the_right_to_change_one() {
+    let crds = fs::read_to_string(workspace().join("deploy/crds.yaml")).unwrap();
+    let crds: Vec<Value> = serde_saphyr::from_multiple(&crds).unwrap();
+    let names = crds.iter().map(|crd| crd["metadata"]["name"].as_str().unwrap());
+    let readable: Vec<_> = names.chain(["ippools.projectcalico.org"]).collect();
     for values in [json!({}), json!({"uninstall": true}), json!({"sidecar": {"enabled": false}})] {
         let objects = render(&values).unwrap();
         assert!(objects.iter().all(|object| object["kind"] != "CustomResourceDefinition"));
         let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
         let on_crds: Vec<_> = rules.filter(|rule| rule["apiGroups"].to_string().contains("apiextensions")).collect();
-        assert!(matches!(on_crds[..], [only] if only["verbs"] == json!(["get", "create"])), "{on_crds:?}");
+        let verbs: Vec<_> = on_crds.iter().map(|rule| &rule["verbs"]).collect();
+        assert_eq!(verbs, [&json!(["create"]), &json!(["get"])]);
+        assert_eq!(on_crds[1]["resourceNames"], json!(readable));
     }
 }
 

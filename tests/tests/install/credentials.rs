@@ -100,7 +100,7 @@ fn under_older_rbac_it_falls_back_to_the_pods_account_and_then_to_its_token() {
     allow_tokens_for(&api, &["daemon"]);
     installer.set("CALICO_CNI_SERVICE_ACCOUNT", "calico-cni-plugin").refuses(&["\"calico-cni-plugin\"", "forbidden"]);
 
-    installer.unset("CALICO_CNI_SERVICE_ACCOUNT").install();
+    assert!(installer.unset("CALICO_CNI_SERVICE_ACCOUNT").install().contains("all the rights of this pod"));
     assert_eq!(lifetime(&token_in(&installer, "calico-kubeconfig")), 3650 * DAY);
     assert_eq!(whoami(&installer, "calico-kubeconfig"), "daemon");
 

@@ -109,3 +109,19 @@ fn a_frozen_sidecar_fails_the_probe() {
     sidecar.signal(Signal::SIGSTOP);
     wait_until_unready(&mut sidecar, &installer, "stalled");
 }
+
+#[test]
+fn a_restart_without_the_etcd_secret_keeps_the_tls_files() {
+    let mut installer = installer();
+    installer.write("tls/ca.crt", "working");
+    installer.install();
+    fs::remove_file(installer.path("tls/ca.crt")).unwrap();
+    installer.set("SLEEP", "true");
+    let mut sidecar = installer.host.spawn(installer.command());
+    assert!(!wait_for("the sidecar to end", || sidecar.exit_status()).success());
+    assert!(sidecar.log().contains("TLS files have gone"), "{}", sidecar.log());
+    assert_eq!(installer.read("host/conf/tortie-tls/etcd-ca"), "working");
+
+    installer.set("SLEEP", "false").install();
+    assert!(!installer.path("host/conf/tortie-tls").exists());
+}
