@@ -14,7 +14,7 @@ use crate::handle::HandleEdit;
 use crate::need::Backing;
 use crate::own::OwnBlocks;
 use crate::retry::Retry;
-use crate::search::Find;
+use crate::search::{Find, overlaps_another};
 use crate::survey::{self, Affinities};
 use crate::{Allocation, Error, Holder, Need, Release, Survey, block, claim, ensure_pool};
 
@@ -179,7 +179,13 @@ impl<'a, H: Host> Assignment<'a, H> {
                 None if !self.affinities_are_fresh => Choice::ReadAgain,
                 None => self.look_further(own, need).await?,
             };
-            let Choice::Address(_, address) = choice else { return Ok(choice) };
+            let Choice::Address(cidr, address) = choice else { return Ok(choice) };
+            if let Some(unused) = own.blocks.found.get(&cidr).filter(|stored| block::looks_unused(&stored.value))
+                && self.mode == Mode::Take
+                && overlaps_another(self.store, cidr).await?
+            {
+                return claim::evict(self.store, unused).await.map(|()| Choice::ReadAgain);
+            }
             if !self.host.is_live(address).await.map_err(Error::Host)? {
                 return Ok(choice);
             }
@@ -196,9 +202,9 @@ impl<'a, H: Host> Assignment<'a, H> {
         let searcher = own.searcher(&self.survey.config, need, self.retry.has_conflicted());
         match searcher.search(store, need).await? {
             _ if self.mode == Mode::Look => return Ok(Choice::Available),
-            Find::Unclaimed(source, cidr) => claim::claim(store, node, source, cidr, own.affinities.get(&cidr)).await?,
-            Find::Forgotten(source, stored) => {
-                claim::resume(store, node, source, &stored, own.affinities.get(&stored.value.cidr)).await?;
+            Find::Unclaimed(cidr) => claim::claim(store, node, cidr, own.affinities.get(&cidr)).await?,
+            Find::Forgotten(stored) => {
+                claim::resume(store, node, &stored, own.affinities.get(&stored.value.cidr)).await?;
             }
             Find::Idle(stored) => claim::evict(store, &stored).await?,
             Find::Borrowable(stored) => {

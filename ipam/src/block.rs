@@ -43,11 +43,15 @@ pub(crate) fn is_empty(block: &Block) -> bool {
     block.unallocated.len() == block.allocations.len()
 }
 
+/// True of every block that has never been used, and of one whose queue has come full circle.
+pub(crate) fn looks_unused(block: &Block) -> bool {
+    is_empty(block) && block.unallocated.is_sorted()
+}
+
 /// Whether the block's owner may be between claiming it and taking its first address.
 pub(crate) fn is_freshly_claimed(block: &Block, now: Timestamp) -> bool {
     let claimed = block.affinity_claim_time.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
-    let never_used = is_empty(block) && block.unallocated.is_sorted();
-    never_used && claimed.is_some_and(|time| now.duration_since(time) < SignedDuration::from_mins(1))
+    looks_unused(block) && claimed.is_some_and(|time| now.duration_since(time) < SignedDuration::from_mins(1))
 }
 
 fn address_at(block: &Block, ordinal: usize) -> IpAddr {

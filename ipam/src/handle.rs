@@ -35,11 +35,21 @@ impl HandleEdit {
 
     /// Counts afresh rather than adding or subtracting, so that repeating an interrupted change is harmless.
     pub fn recount(&mut self, cidr: IpNetwork, block: Option<&Block>) {
-        let owners = block.into_iter().flat_map(block::owners);
-        let count = owners.filter(|(_, owner)| owner.handle() == Some(&self.id)).count() as u64;
+        let count = self.count(block);
         let name = cidr.to_string();
         let before = if count == 0 { self.value.block.remove(&name) } else { self.value.block.insert(name, count) };
         self.changed |= before != Some(count).filter(|count| *count > 0);
+    }
+
+    /// A release only lowers a count. Its view of a block that it does not write may predate another release.
+    pub fn lower(&mut self, cidr: IpNetwork, block: Option<&Block>) {
+        if self.value.block.get(&cidr.to_string()).is_some_and(|listed| *listed == 0 || *listed > self.count(block)) {
+            self.recount(cidr, block);
+        }
+    }
+
+    fn count(&self, block: Option<&Block>) -> u64 {
+        block.into_iter().flat_map(block::owners).filter(|(_, owner)| owner.handle() == Some(&self.id)).count() as u64
     }
 
     pub fn into_write(self) -> Option<Write> {

@@ -44,8 +44,9 @@ impl<'a> OwnBlocks<'a> {
     async fn repair_affinities(&self, store: &Store, needs: &[Need]) -> Result<bool, Error> {
         let mut wrote = false;
         for (cidr, affinity) in self.affinities.iter().filter(|(cidr, _)| !self.blocks.corrupt.contains_key(cidr)) {
-            let mut sources = needs.iter().flat_map(|need| &need.sources);
-            let Some(source) = sources.find(|source| source.usable.touches(*cidr)) else { continue };
+            if !needs.iter().any(|need| need.touches(*cidr)) {
+                continue;
+            }
             let own = self.blocks.found.get(cidr).map(|stored| (stored, block::node(&stored.value)));
             match (own, affinity.value.state) {
                 // The claim may be under way in another process. If it is not, the next search carries it on.
@@ -54,7 +55,7 @@ impl<'a> OwnBlocks<'a> {
                     if state == AffinityState::Confirmed {
                         continue;
                     }
-                    claim::resume(store, &self.holder.node, source, stored, Some(affinity)).await?;
+                    claim::resume(store, &self.holder.node, stored, Some(affinity)).await?;
                 }
                 _ => drop(store.commit(&[affinity.delete()]).await?),
             }

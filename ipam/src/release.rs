@@ -38,7 +38,7 @@ pub async fn recount_handle(store: &Store, id: &str) -> Result<(), StoreError> {
     let cidrs: BTreeSet<IpNetwork> = handle.blocks().collect();
     let blocks = Blocks::read(store, cidrs.clone()).await?;
     for cidr in cidrs.into_iter().filter(|cidr| !blocks.corrupt.contains_key(cidr)) {
-        handle.recount(cidr, blocks.get(cidr));
+        handle.lower(cidr, blocks.get(cidr));
     }
     store.commit(handle.into_write().as_slice()).await.map(drop)
 }
@@ -54,7 +54,7 @@ async fn release_once(store: &Store, releases: &[Release]) -> Result<Vec<IpNetwo
     for (id, mut handle) in ids.into_iter().zip(handles) {
         for release in releases.iter().filter(|release| release.handle == id) {
             if !blocks.corrupt.contains_key(&release.block) {
-                handle.recount(release.block, blocks.get(release.block));
+                handle.lower(release.block, blocks.get(release.block));
             }
         }
         writes.extend(handle.into_write());

@@ -13,10 +13,10 @@ use crate::need::Source;
 use crate::{Error, Need, block};
 
 /// Where an address is to be had.
-pub(crate) enum Find<'a> {
-    Unclaimed(&'a Source, IpNetwork),
+pub(crate) enum Find {
+    Unclaimed(IpNetwork),
     /// The node's own, but its affinity object is gone.
-    Forgotten(&'a Source, Stored<Block>),
+    Forgotten(Stored<Block>),
     /// Empty, so it can be taken over.
     Idle(Stored<Block>),
     Borrowable(Stored<Block>),
@@ -34,28 +34,27 @@ pub(crate) struct Searcher<'a> {
 }
 
 impl Searcher<'_> {
-    pub async fn search<'n>(&self, store: &Store, need: &'n Need) -> Result<Find<'n>, Error> {
+    pub async fn search(&self, store: &Store, need: &Need) -> Result<Find, Error> {
         if let Some((address, source)) = need.fixed.zip(need.sources.first()) {
             return self.search_fixed(store, source, address).await;
         }
         if self.claims_barred.is_none() {
             let existing = existing_blocks(store).await?;
-            let unclaimed = |source: &'n Source| Some((source, self.unclaimed_block(source, &existing)?));
-            if let Some((source, cidr)) = need.sources.iter().find_map(unclaimed) {
-                return Ok(Find::Unclaimed(source, cidr));
+            if let Some(cidr) = need.sources.iter().find_map(|source| self.unclaimed_block(source, &existing)) {
+                return Ok(Find::Unclaimed(cidr));
             }
         }
         self.search_existing(store, need).await
     }
 
-    async fn search_fixed<'n>(&self, store: &Store, source: &'n Source, address: IpAddr) -> Result<Find<'n>, Error> {
+    async fn search_fixed(&self, store: &Store, source: &Source, address: IpAddr) -> Result<Find, Error> {
         let refuse = |reason: String| Error::Unassignable { address, reason };
         let aligned = enclosing(address, source.block_size).unwrap_or(address.into());
         let mut found = store.get::<Block>(&Key::Block(aligned)).await?;
         if found.is_none() {
             let existing = existing_blocks(store).await?;
             let Some(cidr) = existing.iter().find(|cidr| cidr.contains(address)) else {
-                let unclaimed = self.unclaimed_block(source, &existing).map(|cidr| Find::Unclaimed(source, cidr));
+                let unclaimed = self.unclaimed_block(source, &existing).map(Find::Unclaimed);
                 return unclaimed.ok_or_else(|| refuse(format!("{aligned} overlaps an older block; ask for another")));
             };
             found = store.get(&Key::Block(*cidr)).await?;
@@ -67,8 +66,8 @@ impl Searcher<'_> {
                 None => refuse("its block does not list it as free; ask for another".to_owned()),
             });
         }
-        match self.verdict(source, &stored.value, Timestamp::now()) {
-            Verdict::Own => Ok(Find::Forgotten(source, stored)),
+        match self.verdict(&stored.value, Timestamp::now()) {
+            Verdict::Own => Ok(Find::Forgotten(stored)),
             Verdict::TakeOver => Ok(Find::Idle(stored)),
             Verdict::Borrow => Ok(Find::Borrowable(stored)),
             Verdict::Withheld => Err(refuse(format!(
@@ -103,7 +102,7 @@ impl Searcher<'_> {
         }
     }
 
-    async fn search_existing<'n>(&self, store: &Store, need: &'n Need) -> Result<Find<'n>, Error> {
+    async fn search_existing(&self, store: &Store, need: &Need) -> Result<Find, Error> {
         let mut tally = Tally { in_use: vec![0; need.sources.len()], corrupt: Vec::new(), withheld: false };
         let mut roomiest: Option<(usize, Stored<Block>)> = None;
         let mut scan = store.scan(Scope::Blocks, Detail::Values);
@@ -113,8 +112,8 @@ impl Searcher<'_> {
                 tally.count(need, &stored.value);
                 let room = |source: &Source| block::free(&stored.value, &source.usable).count();
                 let Some(source) = need.sources.iter().find(|source| room(source) > 0) else { continue };
-                match self.verdict(source, &stored.value, Timestamp::now()) {
-                    Verdict::Own => return Ok(Find::Forgotten(source, stored)),
+                match self.verdict(&stored.value, Timestamp::now()) {
+                    Verdict::Own => return Ok(Find::Forgotten(stored)),
                     Verdict::TakeOver => return Ok(Find::Idle(stored)),
                     Verdict::Withheld => tally.withheld = true,
                     Verdict::Borrow if roomiest.as_ref().is_some_and(|(most, _)| *most >= room(source)) => {}
@@ -127,12 +126,10 @@ impl Searcher<'_> {
     }
 
     /// What may be done with a block that has room.
-    fn verdict(&self, source: &Source, found: &Block, now: Timestamp) -> Verdict {
+    fn verdict(&self, found: &Block, now: Timestamp) -> Verdict {
         let node = block::node(found);
         let for_pods = node.is_some() || block::is_unowned(found);
-        // An empty block of another size may be one that its creator is about to withdraw.
-        let odd_and_empty = block::is_empty(found) && found.cidr.prefix() != source.block_size;
-        let may_borrow = self.may_borrow && for_pods && !odd_and_empty;
+        let may_borrow = self.may_borrow && for_pods;
         let spare = may_borrow && block::is_freshly_claimed(found, now);
         if node == Some(self.node) {
             Verdict::Own
@@ -183,6 +180,12 @@ impl Tally {
             *in_use += block::owners(found).filter(|(address, _)| source.usable.contains(*address)).count();
         }
     }
+}
+
+/// Compare-and-swap cannot see that blocks of two sizes overlap, as they may after a pool is re-created. Asking this
+/// between reading an unused block and first writing to it means that the later of any two sees the earlier.
+pub(crate) async fn overlaps_another(store: &Store, cidr: IpNetwork) -> Result<bool, StoreError> {
+    Ok(existing_blocks(store).await?.into_iter().any(|other| other != cidr && overlap(other, cidr)))
 }
 
 async fn existing_blocks(store: &Store) -> Result<Vec<IpNetwork>, StoreError> {
