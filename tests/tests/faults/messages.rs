@@ -45,8 +45,8 @@ fn a_write_that_arrives_after_the_del_books_nothing(store: Datastore) {
         node.del(&scene.config, &pod).ok();
         gate.deliver();
         scene.assert_booked(&[&bystander]);
-        strays += scene.objects().list(Kind::Handle).len() + scene.objects().list(Kind::Endpoint).len();
-        strays -= if store == Datastore::Etcd { 2 } else { 1 };
+        // One of each is the bystander's. etcd shuts a late handle out along with its block.
+        strays += scene.objects().list(if store == Datastore::Etcd { Kind::Endpoint } else { Kind::Handle }).len() - 1;
         // A handle or an endpoint that did not exist cannot be shut out. It holds no address, and a DEL removes it.
         node.del(&scene.config, &pod).ok();
         scene.assert_only(&[&bystander]);
