@@ -33,9 +33,15 @@ impl<'a> Credentials<'a> {
             self.stall = api.rejects(&token).await.then(|| format!("the API server rejects the token in {path}"));
             return Ok(token);
         }
-        let accounts = Accounts::choose(api, brand);
+        let mut accounts = Accounts::choose(api, brand);
         let text = std::fs::read_to_string(self.settings.conf_dir.join(brand.kubeconfig())).unwrap_or_default();
         let installed = kubeconfig::token_in(&text);
+        // The plugin's account may be gone only for a moment. A sidecar waits for it rather than lend its own rights.
+        if self.settings.sleep
+            && installed.as_ref().and_then(Token::account).is_some_and(|(_, name)| name == accounts.preferred)
+        {
+            (accounts.own, accounts.explicit) = (None, true);
+        }
         let working = match &installed {
             Some(token) if accounts.issued(token) && !api.rejects(token).await => Some(token),
             _ => None,

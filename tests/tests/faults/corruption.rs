@@ -126,3 +126,19 @@ fn no_address_of_a_block_or_reservation_that_is_cut_short_is_handed_out(store: D
     put_raw(&scene, "/calico/ipam/v2/assignment/ipv4/block/10.244.0.0-26", r#"{"cidr": "10.244.0.0/26", "alloc"#);
     assert!(!is_in(BLOCKS[0], scene.start("third").addresses[0]));
 }
+
+/// As a claim leaves it that lands late, after its pool was cut anew.
+#[test]
+fn an_unused_block_that_overlaps_one_in_use_is_removed_before_it_gives_an_address() {
+    let scene = Scene::new(Datastore::Etcd);
+    let first = scene.start_on(&scene.add_node("node-b"), "first");
+    let late = json!({
+        "cidr": "10.244.0.0/30", "affinity": "host:node-a", "allocations": [null, null, null, null],
+        "unallocated": [0, 1, 2, 3], "attributes": [], "sequenceNumber": 1,
+    });
+    put_raw(&scene, "/calico/ipam/v2/assignment/ipv4/block/10.244.0.0-30", &late.to_string());
+    put_raw(&scene, "/calico/ipam/v2/host/node-a/ipv4/block/10.244.0.0-30", r#"{"state": "confirmed"}"#);
+    assert_eq!(first.addresses[0].to_string(), "10.244.0.2");
+    assert!(!is_in(BLOCKS[0], scene.start("second").addresses[0]));
+    assert!(scene.objects().specs(Kind::Block).iter().all(|block| block["cidr"] != "10.244.0.0/30"));
+}

@@ -66,6 +66,8 @@ fn a_rejected_token_is_renewed_long_before_it_is_due() {
     let revoked = token_in(&installer, KUBECONFIG);
     assert_eq!(lifetime(&revoked), 86400);
     api.must("DELETE", &format!("{ACCOUNTS}/tortie-plugin"), &Value::Null);
+    wait_until_unready(&mut sidecar, &installer, "cannot get a token");
+    assert_eq!(token_in(&installer, KUBECONFIG), revoked);
     api.apply(ACCOUNTS, &json!({"metadata": {"name": "tortie-plugin"}}));
     sidecar.wait_until("to renew the token", || token_in(&installer, KUBECONFIG) != revoked);
     assert_eq!(whoami(&installer, KUBECONFIG), "tortie-plugin");
