@@ -71,7 +71,7 @@ fn files_are_laid_out_like_etcd_keys_and_hold_its_json() {
         create_blocks(store, 1).await;
         let block_file = "calico/ipam/v2/assignment/ipv4/block/10.1.0.0-30";
         let endpoints = "calico/resources/v3/projectcalico.org/workloadendpoints";
-        assert_eq!(files_in(dir), [block_file, &format!("{endpoints}/shop/web"), "format", "lock"]);
+        assert_eq!(files_in(dir), ["boot", block_file, &format!("{endpoints}/shop/web"), "format", "lock"]);
         let content = fs::read(dir.join(block_file)).unwrap();
         assert_eq!(serde_json::from_slice::<Block>(&content).unwrap(), block("10.1.0.0/30"));
         assert_eq!(keys_in(store, Scope::Endpoints, Detail::Values).await, std::slice::from_ref(&endpoint));
