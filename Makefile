@@ -43,7 +43,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo check --locked --workspace --all-targets
-	find . \( -name target -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
+	find . \( -name target -o -name dist -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
 
 include image.mk
 include fuzz/fuzz.mk
