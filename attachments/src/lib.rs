@@ -1,0 +1,1 @@
+//! The records of a node's attachments, which the plugin and the agent share.

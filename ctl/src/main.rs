@@ -1,0 +1,3 @@
+//! Tortie's command line.
+
+fn main() {}

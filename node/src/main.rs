@@ -1,0 +1,3 @@
+//! Tortie's node agent: routes, tunnels, NAT, policy and reclaiming.
+
+fn main() {}

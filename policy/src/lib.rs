@@ -1,0 +1,1 @@
+//! What NetworkPolicy means: the verdict for a flow, and the rules for a node.
