@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use log::Level;
 use serde_json::{Value, json};
 
-use crate::cni::{Attachment, CniArgs, CniResult, Command, Version, process_variables};
+use crate::cni::{Attachment, CniArgs, CniResult, Command, Version, attachment_in, process_variables};
 use crate::config::{Basics, Document, LogSettings};
 use crate::error::{Error, Result};
 use crate::node::Node;
@@ -104,7 +104,7 @@ async fn dispatch(persona: Persona, command: Command, document: &Document) -> Re
 }
 
 fn target(node: &Node, command: Command) -> Result<Target> {
-    let attachment = Attachment::from_environment(&node.basics.network, &process_variables)?;
+    let attachment = attachment_in(&node.basics.network, &process_variables)?;
     let (args, fault) = cni_args();
     match fault {
         Some(fault) if command == Command::Del => log::warn!("{fault}"),

@@ -19,8 +19,8 @@ pub enum Error {
     UnknownContainer(String),
     #[error("{0}")]
     Environment(String),
-    #[error("cannot {action}: {source}; {}", file_fix(.source))]
-    Io { action: String, source: io::Error },
+    #[error(transparent)]
+    Io(#[from] tortie_attachments::Error),
     #[error("{0}")]
     Decode(String),
     #[error("{0}")]
@@ -53,7 +53,7 @@ const DATASTORE_REFUSED: u32 = 104;
 impl Error {
     /// For `map_err` on a file operation.
     pub fn io<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
-        move |source| Self::Io { action: format!("{verb} {path:?}"), source }
+        move |source| tortie_attachments::Error::io(verb, path)(source).into()
     }
 
     pub fn code(&self) -> u32 {
@@ -62,7 +62,7 @@ impl Error {
             Self::Unsupported(_) => 2,
             Self::UnknownContainer(_) => 3,
             Self::Environment(_) => 4,
-            Self::Io { .. } => IO_FAILURE,
+            Self::Io(_) => IO_FAILURE,
             Self::Decode(_) => 6,
             Self::Config(_) => INVALID_CONFIG,
             Self::TryLater(_) => TRY_AGAIN_LATER,
@@ -101,15 +101,6 @@ fn ipam_code(error: &IpamError) -> u32 {
             INVALID_CONFIG
         }
         _ => TRY_AGAIN_LATER,
-    }
-}
-
-fn file_fix(error: &io::Error) -> &'static str {
-    match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space there",
-        io::ErrorKind::ReadOnlyFilesystem => "make that file system writable, or use another path",
-        io::ErrorKind::PermissionDenied => "run the plugin as root, or correct the permissions",
-        _ => "check the path",
     }
 }
 

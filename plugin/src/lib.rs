@@ -16,7 +16,6 @@ mod kernel;
 mod logging;
 mod node;
 mod persona;
-mod state;
 mod upgrade;
 mod verbs;
 

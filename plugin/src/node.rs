@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use tortie_attachments::StateDir;
 use tortie_ipam::PodName;
 
 use crate::cni::Attachment;
@@ -11,7 +12,6 @@ use crate::config::{Basics, InterfaceConfig, MTU_RANGE, NodeConfig, read_text_fi
 use crate::error::{Error, Result};
 use crate::kernel::{self, Netlink};
 use crate::persona::Dialect;
-use crate::state::StateDir;
 
 const DEFAULT_MTU: u32 = 1500;
 const MAX_NODE_NAME_LENGTH: usize = 253;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 use serde_json::{Value, json};
+use tortie_attachments::Record;
 use tortie_datastore::Key;
 use tortie_datastore::model::{Endpoint, EndpointPort, EndpointSpec, IpNat, Labels, Profile, ProfileSpec};
 use tortie_ipam::Holder;
@@ -13,7 +14,6 @@ use crate::annotations::{self, PREFIX, Wishes};
 use crate::cni::Mac;
 use crate::config::Policy;
 use crate::error::Result;
-use crate::state::Record;
 
 const LONGEST_LABEL_VALUE: usize = 62;
 

@@ -7,6 +7,7 @@ mod publish;
 
 use std::time::Duration;
 
+use tortie_attachments::Turn;
 use tortie_datastore::etcd::EtcdBackend;
 use tortie_datastore::kubernetes::{Api, ApiPath, KubernetesBackend};
 use tortie_datastore::local::LocalBackend;
@@ -19,7 +20,6 @@ pub use publish::Published;
 
 use crate::config::{Basics, Config, Policy, StoreKind, read_text_file};
 use crate::error::{Error, Result};
-use crate::state::Turn;
 
 pub struct Cluster {
     pub config: Config,

@@ -2,6 +2,7 @@
 
 use futures_util::{join, try_join};
 use serde_json::json;
+use tortie_attachments::Record;
 use tortie_datastore::kubernetes::{ApiPath, Patched};
 use tortie_datastore::model::Endpoint;
 use tortie_datastore::{Change, Entry, Error as StoreError, Key, Write};
@@ -13,7 +14,6 @@ use super::objects::Pod;
 use crate::annotations::PREFIX;
 use crate::config::Policy;
 use crate::error::{Error, Result};
-use crate::state::Record;
 
 const ATTEMPTS: u32 = 8;
 

@@ -3,55 +3,25 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tortie_ipam::Holder;
+use tortie_attachments::Attachment;
 
 use super::Variables;
 use crate::error::{Error, Result};
 
 const MAX_NAME_LENGTH: usize = 255;
 
-/// One interface of one container on one network.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Attachment {
-    pub network: String,
-    pub container_id: String,
-    pub interface: String,
-}
-
-impl Attachment {
-    pub fn from_environment(network: &str, variables: Variables<'_>) -> Result<Self> {
-        let container_id = variables("CNI_CONTAINERID").unwrap_or_default();
-        check_name(&container_id).map_err(|rule| Error::Environment(format!("CNI_CONTAINERID {rule}")))?;
-        let interface = variables("CNI_IFNAME").unwrap_or_default();
-        // The kernel would expand `%d`.
-        let plain = interface.bytes().all(|byte| byte.is_ascii_graphic() && !b"/:%".contains(&byte));
-        if !plain || !(1..libc::IFNAMSIZ).contains(&interface.len()) || matches!(interface.as_str(), "." | "..") {
-            return Err(Error::Environment(format!(
-                "CNI_IFNAME {interface:?} cannot name an interface; use 1 to 15 ASCII characters, without spaces, /, : or %"
-            )));
-        }
-        Ok(Self { network: network.to_owned(), container_id, interface })
+pub fn attachment_in(network: &str, variables: Variables<'_>) -> Result<Attachment> {
+    let container_id = variables("CNI_CONTAINERID").unwrap_or_default();
+    check_name(&container_id).map_err(|rule| Error::Environment(format!("CNI_CONTAINERID {rule}")))?;
+    let interface = variables("CNI_IFNAME").unwrap_or_default();
+    // The kernel would expand `%d`.
+    let plain = interface.bytes().all(|byte| byte.is_ascii_graphic() && !b"/:%".contains(&byte));
+    if !plain || !(1..libc::IFNAMSIZ).contains(&interface.len()) || matches!(interface.as_str(), "." | "..") {
+        return Err(Error::Environment(format!(
+            "CNI_IFNAME {interface:?} cannot name an interface; use 1 to 15 ASCII characters, without spaces, /, : or %"
+        )));
     }
-
-    pub fn of(holder: &Holder) -> Self {
-        let Holder { network, container_id, interface, .. } = holder;
-        Self { network: network.clone(), container_id: container_id.clone(), interface: interface.clone() }
-    }
-
-    pub fn handle(&self) -> String {
-        tortie_ipam::handle_id(&self.network, &self.container_id)
-    }
-
-    /// Kubernetes and Felix know a pod by this interface alone.
-    pub fn is_primary(&self) -> bool {
-        self.interface == "eth0"
-    }
-}
-
-impl fmt::Display for Attachment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of container {} on network {}", self.interface, self.container_id, self.network)
-    }
+    Ok(Attachment { network: network.to_owned(), container_id, interface })
 }
 
 /// The spec's rule for network names and container ids.

@@ -2,7 +2,6 @@
 
 mod link;
 mod mtu;
-mod names;
 mod netlink;
 mod route;
 mod sandbox;
@@ -11,9 +10,9 @@ mod veth;
 
 pub use link::Link;
 pub use mtu::uplink_mtu;
-pub use names::{alias, host_link_name, is_alias_on_another_network, is_our_alias};
 pub use netlink::Netlink;
 pub use sandbox::{Sandbox, own_netns};
+pub use tortie_attachments::{alias, host_link_name, is_alias_on_another_network, is_our_alias};
 pub use veth::{HOST_MAC, Veth, gateway_for};
 
 /// Keeps the resolver to `/etc/hosts` and DNS. A static binary would otherwise load the host's NSS modules, which

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::{join, try_join};
 use tokio::task::yield_now;
+use tortie_attachments::{ContainerLocks, Folder, Loaded, Record, RecordName};
 
 use super::detach::{self, LINGER_PAUSE, LINGER_POLLS, Presence};
 use super::obtain::{self, Progress, new_holder};
@@ -21,7 +22,6 @@ use crate::error::{Error, Result};
 use crate::kernel::{self, Sandbox, Veth};
 use crate::node::Node;
 use crate::persona::{Dialect, Role};
-use crate::state::{ContainerLocks, Folder, Loaded, Record, RecordName};
 use crate::{addressing, felix};
 
 const IPV6_LEAST_MTU: u32 = 1280;

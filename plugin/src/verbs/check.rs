@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
+use tortie_attachments::Record;
 use tortie_ipam::Family;
 
 use super::{Context, configured_delegate};
@@ -14,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::kernel::{self, Link, Sandbox};
 use crate::node::Node;
 use crate::persona::Role;
-use crate::state::Record;
 
 /// `prevResult` has the last word, since a later plugin may have changed the interface.
 #[derive(Debug, Default, PartialEq)]

@@ -4,6 +4,7 @@ use std::slice;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tortie_attachments::{ContainerLocks, Record, RecordName};
 
 use super::settle::{Urgency, release_delegated, settle};
 use super::sweep::{Depth, Sweep};
@@ -14,7 +15,6 @@ use crate::delegate::Subject;
 use crate::error::{Error, Result};
 use crate::kernel::Sandbox;
 use crate::node::Node;
-use crate::state::{ContainerLocks, Record, RecordName};
 
 /// How long DEL waits for a call that has begun its work, and may be stuck on the datastore.
 const LOCK_PATIENCE: Duration = Duration::from_millis(700);

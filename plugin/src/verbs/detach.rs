@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use tortie_attachments::Record;
+
 use crate::error::Result;
 use crate::kernel::{self, Link, Sandbox};
 use crate::node::Node;
-use crate::state::Record;
 
 /// The kernel takes a moment to remove the links of a namespace that has just been deleted.
 pub(super) const LINGER_POLLS: u32 = 25;

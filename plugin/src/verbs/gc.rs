@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tortie_attachments::{Folder, Loaded, Record, RecordName};
 use tortie_ipam::Allocation;
 
 use super::obtain::attachment_of;
@@ -13,7 +14,6 @@ use crate::config::{self, Document, IpamPlugin};
 use crate::delegate::Subject;
 use crate::error::Result;
 use crate::node::Node;
-use crate::state::{Folder, Loaded, Record, RecordName};
 
 struct Collector<'a> {
     context: &'a Context<'a>,

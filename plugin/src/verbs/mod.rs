@@ -20,6 +20,7 @@ pub use status::status;
 
 use std::time::Duration;
 
+use tortie_attachments::Record;
 use tortie_ipam::PodName;
 
 use crate::cluster::Cluster;
@@ -29,7 +30,6 @@ use crate::delegate::Delegate;
 use crate::error::Result;
 use crate::node::Node;
 use crate::persona::Role;
-use crate::state::Record;
 
 /// The longest that DEL, or the undoing of a failed ADD, waits for the datastore.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::slice;
 
 use tokio::sync::SetOnce;
+use tortie_attachments::{Journal, Record, RecordName};
 use tortie_datastore::model::Labels;
 use tortie_ipam::{Allocation, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, Survey};
 
@@ -22,7 +23,6 @@ use crate::error::{Error, Result};
 use crate::kernel;
 use crate::node::Node;
 use crate::persona::{Dialect, Persona, Role};
-use crate::state::{Journal, Record, RecordName};
 
 pub fn new_holder(attachment: &Attachment, pod: Option<PodName>, node: String, boot_id: &str) -> Holder {
     let Attachment { network, container_id, interface } = attachment.clone();
@@ -44,7 +44,7 @@ impl Progress {
 
     pub fn note(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         change(&mut self.record.borrow_mut());
-        self.journal.append(&self.record.borrow())
+        Ok(self.journal.append(&self.record.borrow())?)
     }
 
     /// Waits, and returns whether the ADD has come to a wait for the datastore that other work can fill.
@@ -86,7 +86,7 @@ impl Host for ThisNode<'_> {
         progress.announce_lull(true);
         // After a power cut the node looks through its own blocks. Only the record leads to another's.
         let borrowed = leases.iter().any(|lease| lease.borrowed);
-        noted.and_then(|()| if borrowed { progress.journal.sync() } else { Ok(()) }).map_err(io::Error::other)
+        noted.and_then(|()| if borrowed { Ok(progress.journal.sync()?) } else { Ok(()) }).map_err(io::Error::other)
     }
 
     async fn reclaiming(&self, allocation: &Allocation) {

@@ -1,11 +1,11 @@
 //! Making good a damaged record from what the datastore says of its container.
 
+use tortie_attachments::{Folder, Record, RecordName};
 use tortie_ipam::Allocation;
 
 use super::{Context, stand_in};
 use crate::config::IpamPlugin;
 use crate::error::Result;
-use crate::state::{Folder, Record, RecordName};
 
 /// Damage proves nothing about the pod, so nothing is released: the new record is judged like any other.
 /// The caller holds the container's lock. With nothing to rebuild it from, the file is removed.

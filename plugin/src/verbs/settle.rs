@@ -1,6 +1,7 @@
 //! Finishing with detached records: their endpoints are withdrawn and their addresses released. Safe to repeat.
 
 use futures_util::future::{join_all, try_join_all};
+use tortie_attachments::{Entry, Record};
 use tortie_ipam::{Allocation, Release};
 
 use super::detach::{self, LINGER_POLLS};
@@ -10,7 +11,6 @@ use crate::config::{Document, IpamPlugin};
 use crate::delegate::{Delegate, Subject};
 use crate::error::{Error, Result};
 use crate::node::{Node, NodeName};
-use crate::state::{Entry, Record};
 
 /// How much a release may wait for the kernel.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tortie_attachments::{ContainerLocks, Entry, Folder, Loaded, RecordName};
+
 use super::rebuild::rebuild;
 use super::settle::{Urgency, release_delegated, settle, successor};
 use super::{Context, detach, stand_in};
@@ -9,7 +11,6 @@ use crate::call::{CALL_TIMEOUT, within};
 use crate::cni::Attachment;
 use crate::delegate::Subject;
 use crate::error::Result;
-use crate::state::{ContainerLocks, Entry, Folder, Loaded, RecordName};
 
 /// A quick sweep stops at this many live attachments, so that its cost does not grow with the pods on the node.
 const LIVE_SAMPLE: usize = 3;
@@ -54,7 +55,7 @@ impl<'a> Sweep<'a> {
 
     /// A container's DEL should wait for the sweep only while the sweep is doing that DEL's work.
     pub fn unlock(&self) -> Result<()> {
-        self.locks.unlock_all()
+        Ok(self.locks.unlock_all()?)
     }
 
     pub async fn retire_dead(&self, depth: Depth) -> Result<()> {

@@ -1,13 +1,44 @@
-//! How a host link is named, and how it says whose it is.
+//! What names an attachment, how its host link is named, and how that says whose it is.
+
+use std::fmt;
 
 use data_encoding::HEXLOWER;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use tortie_ipam::PodName;
-
-use crate::cni::Attachment;
+use serde::{Deserialize, Serialize};
+use tortie_ipam::{Holder, PodName};
 
 const ALIAS_PREFIX: &str = "tortie ";
 const MAX_ALIAS_LENGTH: usize = 255;
+
+/// One interface of one container on one network.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Attachment {
+    pub network: String,
+    pub container_id: String,
+    pub interface: String,
+}
+
+impl Attachment {
+    pub fn of(holder: &Holder) -> Self {
+        let Holder { network, container_id, interface, .. } = holder;
+        Self { network: network.clone(), container_id: container_id.clone(), interface: interface.clone() }
+    }
+
+    pub fn handle(&self) -> String {
+        tortie_ipam::handle_id(&self.network, &self.container_id)
+    }
+
+    /// Kubernetes and Felix know a pod by this interface alone.
+    pub fn is_primary(&self) -> bool {
+        self.interface == "eth0"
+    }
+}
+
+impl fmt::Display for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of container {} on network {}", self.interface, self.container_id, self.network)
+    }
+}
 
 fn sha1(text: &str) -> String {
     HEXLOWER.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, text.as_bytes()).as_ref())

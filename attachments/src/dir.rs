@@ -6,9 +6,8 @@ use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::{Loaded, Record, RecordName};
-use crate::cni::Attachment;
 use crate::error::{Error, Result};
+use crate::{Attachment, Loaded, Record, RecordName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Folder {
@@ -32,6 +31,7 @@ pub struct Journal {
     path: PathBuf,
 }
 
+#[derive(Clone, Debug)]
 pub struct StateDir {
     root: PathBuf,
 }
@@ -41,7 +41,11 @@ impl StateDir {
         Self { root: root.to_owned() }
     }
 
-    fn folder(&self, folder: Folder) -> PathBuf {
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn folder(&self, folder: Folder) -> PathBuf {
         self.root.join(if folder == Folder::Attachments { "attachments" } else { "releases" })
     }
 
@@ -65,8 +69,12 @@ impl StateDir {
     }
 
     pub fn list(&self, folder: Folder, network: &str) -> Result<Vec<RecordName>> {
-        let names = file_names(&self.folder(folder))?.into_iter().map(RecordName);
-        Ok(names.filter(|name| name.is_on(network)).collect())
+        Ok(self.list_all(folder)?.into_iter().filter(|name| name.is_on(network)).collect())
+    }
+
+    /// The records of every network.
+    pub fn list_all(&self, folder: Folder) -> Result<Vec<RecordName>> {
+        Ok(file_names(&self.folder(folder))?.into_iter().map(RecordName).collect())
     }
 
     /// Whether an attachment has been detached, and its release is queued.
@@ -226,14 +234,14 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-pub(super) fn options() -> OpenOptions {
+pub(crate) fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).mode(0o600);
     options
 }
 
 /// Makes the folder only when it turns out to be missing, which it is once in a node's life.
-pub(super) fn with_parent<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn with_parent<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match (attempt(), path.parent()) {
         (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
             DirBuilder::new().recursive(true).mode(0o700).create(parent)?;

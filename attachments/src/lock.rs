@@ -11,8 +11,8 @@ use ring::digest::{SHA256, digest};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::RecordName;
-use super::dir::{options, with_parent};
+use crate::RecordName;
+use crate::dir::{options, with_parent};
 use crate::error::{Error, Result};
 
 const POLL_PAUSE: Duration = Duration::from_millis(5);
@@ -70,7 +70,7 @@ pub struct Turn {
 impl Turn {
     /// Waits for as long as the queue moves. When it stands still, `probe` tells whether the datastore is the cause,
     /// so that a long queue does not wait out one time-out after another.
-    pub async fn take(path: &Path, probe: impl AsyncFn() -> Result<()>) -> Result<Self> {
+    pub async fn take<E>(path: &Path, probe: impl AsyncFn() -> Result<(), E>) -> Result<Self, E> {
         let mut was_queued = false;
         let lock = match with_parent(path, || options().write(true).open(path)).map(|file| (file.try_lock(), file)) {
             Ok((Ok(()), file)) => Some(file),
@@ -89,7 +89,7 @@ impl Turn {
     }
 }
 
-async fn queue(path: &Path, file: File, probe: impl AsyncFn() -> Result<()>) -> Result<Option<File>> {
+async fn queue<E>(path: &Path, file: File, probe: impl AsyncFn() -> Result<(), E>) -> Result<Option<File>, E> {
     let (sender, mut receiver) = oneshot::channel::<io::Result<File>>();
     // If we stop waiting, the send fails and drops the file, which passes the lock on.
     let waiter = std::thread::Builder::new().spawn(move || drop(sender.send(file.lock().map(|()| file))));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tortie_ipam::{Holder, PodName, Release};
 
-use crate::cni::Attachment;
+use crate::{Attachment, Datastore, PortMapping};
 
 const FORMAT_VERSION: u32 = 1;
 /// With these, the longest file name is under 255 bytes.
@@ -33,6 +33,33 @@ pub struct Record {
     pub routes: Vec<IpNetwork>,
     /// The ADD ran to its end, so `releases` is known to be whole.
     pub finished: bool,
+    /// Absent where the config names none, and in records from before this field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub datastore: Option<Datastore>,
+    /// As the runtime gave it. A static pod's is not that of its mirror in the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub port_mappings: Vec<PortMapping>,
+    /// Present once an endpoint is stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<EndpointFacts>,
+}
+
+/// What an endpoint says that neither the rest of the record nor the Pod does, so that it can be written again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EndpointFacts {
+    pub mac: String,
+    /// It has its Pod's labels, ports and profiles.
+    pub describes_pod: bool,
+    /// No policy engine makes its network's profile.
+    pub needs_profile: bool,
+    /// Each of the pod's addresses that has a floating one, and that one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub floating_ips: Vec<(IpAddr, IpAddr)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub source_prefixes: Vec<IpNetwork>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +92,10 @@ impl Record {
             addresses: Vec::new(),
             routes: Vec::new(),
             finished: false,
+            datastore: None,
+            pod_uid: None,
+            port_mappings: Vec::new(),
+            endpoint: None,
         }
     }
 
@@ -83,16 +114,21 @@ impl Record {
         self.holder.attempt.is_empty()
     }
 
+    /// Of two live records that claim one hostPort, the later has the greater. The kernel numbers links in order.
+    pub fn sequence(&self) -> u32 {
+        self.host_link.as_ref().and_then(|link| link.index).unwrap_or_default()
+    }
+
     pub fn attachment(&self) -> Attachment {
         Attachment::of(&self.holder)
     }
 
     /// A file gains a line at each step, and its last whole line counts. An append needs no rename and no sync.
-    pub(super) fn to_line(&self) -> serde_json::Result<Vec<u8>> {
+    pub(crate) fn to_line(&self) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(self).map(|json| [json.as_slice(), b"\n"].concat())
     }
 
-    pub(super) fn from_lines(bytes: &[u8]) -> Loaded {
+    pub(crate) fn from_lines(bytes: &[u8]) -> Loaded {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -107,7 +143,7 @@ impl Record {
 
 /// `network:container id:interface`, and for a queued release `:attempt`. None of them can hold a colon.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RecordName(pub(super) String);
+pub struct RecordName(pub(crate) String);
 
 impl RecordName {
     pub fn of(attachment: &Attachment) -> Self {
@@ -115,11 +151,16 @@ impl RecordName {
         Self(format!("{network}:{}:{}", shorten(&attachment.container_id, LONGEST_CONTAINER_ID), attachment.interface))
     }
 
-    pub(super) fn queued(record: &Record) -> Self {
+    /// For a name that was seen in one of the folders.
+    pub fn of_file(name: &str) -> Option<Self> {
+        (!name.contains('/')).then(|| Self(name.to_owned()))
+    }
+
+    pub(crate) fn queued(record: &Record) -> Self {
         Self(format!("{}:{}", Self::of(&record.attachment()).0, record.holder.attempt))
     }
 
-    pub(super) fn is_on(&self, network: &str) -> bool {
+    pub(crate) fn is_on(&self, network: &str) -> bool {
         self.0.split(':').next() == Some(&shorten(network, LONGEST_NETWORK))
     }
 

@@ -1,0 +1,14 @@
+//! The agent's two sockets in `state_dir`: requests on a stream, and the outcomes of CNI calls as datagrams.
+//!
+//! A connection carries one request and its reply, each a line of JSON with a `version`.
+
+mod connection;
+mod listener;
+mod message;
+mod path;
+mod report;
+
+pub use connection::{Connection, SocketError};
+pub use listener::Listener;
+pub use message::Request;
+pub use report::CallReport;
