@@ -1,5 +1,6 @@
 //! A real kube-apiserver with RBAC on, and no controllers or nodes.
 
+mod session;
 mod shared;
 mod users;
 
@@ -13,6 +14,7 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use session::Session;
 pub use shared::SharedApiServer;
 pub use users::User;
 
