@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use serde_json::Value;
 
-use crate::{Error, Key, Scope};
+use crate::{Error, Event, Key, Scope};
 
 /// The state of an object when it was read or written. Only the backend that made it can interpret it.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,4 +75,10 @@ pub trait Backend: Send + Sync {
     /// etcd applies all or none. Elsewhere an error or a crash can leave any prefix applied, so callers order their
     /// writes so that every prefix is safe. Rewriting an object unchanged need not change its revision.
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error>;
+
+    /// See [`crate::Store::watch`].
+    fn watch(&self, _scope: Scope) -> BoxStream<'static, Event<Key, Entry>> {
+        let refusal = Error::Misconfigured("this datastore cannot be watched; use etcdv3 or kubernetes".to_owned());
+        stream::iter([Event::Interrupted(refusal)]).chain(stream::pending()).boxed()
+    }
 }

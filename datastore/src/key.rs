@@ -8,7 +8,10 @@ use ipnetwork::IpNetwork;
 pub enum Key {
     Pool(String),
     Reservation(String),
+    /// On Kubernetes, only the spec's published addresses can be written, and `spec.addresses` and the pod CIDRs come
+    /// only with a list or a watch.
     Node(String),
+    FelixConfiguration(String),
     /// Not kept by the Kubernetes backend.
     Profile(String),
     ClusterInformation,
@@ -36,6 +39,8 @@ pub enum Scope {
     Affinities { node: String },
     Handles,
     Endpoints,
+    Nodes,
+    FelixConfigurations,
 }
 
 impl Scope {
@@ -45,6 +50,8 @@ impl Scope {
             (Self::Pools, Key::Pool(_))
             | (Self::Reservations, Key::Reservation(_))
             | (Self::Blocks, Key::Block(_))
+            | (Self::Nodes, Key::Node(_))
+            | (Self::FelixConfigurations, Key::FelixConfiguration(_))
             | (Self::Handles, Key::Handle(_))
             | (Self::Endpoints, Key::Endpoint { .. }) => true,
             _ => false,
@@ -58,6 +65,7 @@ impl fmt::Display for Key {
             Self::Pool(name) => write!(f, "IPPool {name:?}"),
             Self::Reservation(name) => write!(f, "IPReservation {name:?}"),
             Self::Node(name) => write!(f, "Node {name:?}"),
+            Self::FelixConfiguration(name) => write!(f, "FelixConfiguration {name:?}"),
             Self::Profile(name) => write!(f, "Profile {name:?}"),
             Self::ClusterInformation => f.write_str("ClusterInformation \"default\""),
             Self::IpamConfig => f.write_str("the IPAM config"),

@@ -7,6 +7,7 @@ use crate::{Key, Scope};
 const POOLS: &str = "calico/resources/v3/projectcalico.org/ippools";
 const RESERVATIONS: &str = "calico/resources/v3/projectcalico.org/ipreservations";
 const NODES: &str = "calico/resources/v3/projectcalico.org/nodes";
+const FELIX: &str = "calico/resources/v3/projectcalico.org/felixconfigurations";
 const PROFILES: &str = "calico/resources/v3/projectcalico.org/profiles";
 const CLUSTER_INFORMATION: &str = "calico/resources/v3/projectcalico.org/clusterinformations";
 const ENDPOINTS: &str = "calico/resources/v3/projectcalico.org/workloadendpoints";
@@ -28,6 +29,7 @@ impl Location {
             Key::Pool(name) => (POOLS, vec![name.clone()]),
             Key::Reservation(name) => (RESERVATIONS, vec![name.clone()]),
             Key::Node(name) => (NODES, vec![name.clone()]),
+            Key::FelixConfiguration(name) => (FELIX, vec![name.clone()]),
             Key::Profile(name) => (PROFILES, vec![name.clone()]),
             Key::ClusterInformation => (CLUSTER_INFORMATION, vec!["default".to_owned()]),
             Key::IpamConfig => (IPAM, vec!["config".to_owned()]),
@@ -47,6 +49,8 @@ impl Location {
             Scope::Reservations => (RESERVATIONS, vec![]),
             Scope::Blocks => (BLOCKS, vec![]),
             Scope::Affinities { node } => (AFFINITIES, vec![node.clone()]),
+            Scope::Nodes => (NODES, vec![]),
+            Scope::FelixConfigurations => (FELIX, vec![]),
             Scope::Handles => (HANDLES, vec![]),
             Scope::Endpoints => (ENDPOINTS, vec![]),
         };
@@ -57,7 +61,7 @@ impl Location {
 /// How many names lie between a scope's location and one of its objects.
 pub fn depth(scope: &Scope) -> usize {
     match scope {
-        Scope::Pools | Scope::Reservations | Scope::Handles => 1,
+        Scope::Pools | Scope::Reservations | Scope::Handles | Scope::Nodes | Scope::FelixConfigurations => 1,
         Scope::Endpoints => 2,
         Scope::Blocks | Scope::Affinities { .. } => 3,
     }
@@ -69,6 +73,8 @@ pub fn key_below(scope: &Scope, names: &[String]) -> Option<Key> {
     Some(match (scope, names) {
         (Scope::Pools, [name]) => Key::Pool(name.clone()),
         (Scope::Reservations, [name]) => Key::Reservation(name.clone()),
+        (Scope::Nodes, [name]) => Key::Node(name.clone()),
+        (Scope::FelixConfigurations, [name]) => Key::FelixConfiguration(name.clone()),
         (Scope::Handles, [id]) => Key::Handle(id.clone()),
         (Scope::Endpoints, [namespace, name]) => Key::Endpoint { namespace: namespace.clone(), name: name.clone() },
         (Scope::Blocks, [_, _, name]) => Key::Block(cidr(name)?),

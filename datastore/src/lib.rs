@@ -1,4 +1,4 @@
-//! Calico's v3 objects behind one small interface: get, list and compare-and-swap.
+//! Calico's v3 objects behind one small interface: get, list, watch and compare-and-swap.
 //!
 //! [`Store`] is the typed face. A [`Backend`] moves bytes: always the JSON that Calico keeps in etcd, whatever
 //! form the backend stores it in.
@@ -16,9 +16,11 @@ mod settings;
 mod store;
 mod text;
 mod tls;
+mod watch;
 
 pub use backend::{Backend, Change, Detail, Entry, Page, Revision, Write};
 pub use error::Error;
 pub use key::{Key, Scope};
 pub use settings::{ApiGroup, EtcdSettings, KubernetesSettings, Secret};
 pub use store::{Object, Scan, Store, Stored};
+pub use watch::{Event, Mirror};

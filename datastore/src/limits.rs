@@ -7,6 +7,9 @@ use crate::{Detail, Error, Scope, Store, Write};
 /// How far a server may run ahead of our reading. The default would let a whole page pile up beside its copy.
 pub const STREAM_WINDOW: u32 = 256 << 10;
 
+/// The size of a page of Kubernetes' own objects. A Pod or a Node is about 10 kB.
+pub const OBJECTS_A_PAGE: usize = 100;
+
 /// The most objects on one page. A full block is over 20 kB; other values are about 1 kB.
 pub fn page_size(scope: &Scope, detail: Detail) -> usize {
     match (scope, detail) {

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
+use futures_util::stream::BoxStream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Backend, Change, Detail, Entry, Error, Key, Revision, Scope, Write};
+use crate::{Backend, Change, Detail, Entry, Error, Event, Key, Revision, Scope, Write};
 
 /// A value that can be stored.
 pub trait Object: Serialize + DeserializeOwned {
@@ -100,6 +101,12 @@ impl Store {
     /// Reads a list a page at a time.
     pub fn scan(&self, scope: Scope, detail: Detail) -> Scan<'_> {
         Scan { store: self, scope, detail, from: None, finished: false }
+    }
+
+    /// Lists a scope and then follows it, for as long as the stream is kept. The stream never ends: after a failure it
+    /// resumes, or lists again if the server has forgotten or lost the changes since.
+    pub fn watch(&self, scope: Scope) -> BoxStream<'static, Event<Key, Entry>> {
+        self.backend.watch(scope)
     }
 
     /// See [`Backend::commit`].

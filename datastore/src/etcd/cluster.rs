@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use etcd_client::KvClient;
+use etcd_client::{KvClient, WatchOptions, WatchResponse, WatchStream};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
@@ -80,6 +80,29 @@ impl Cluster {
             self.timeout,
             self.describe_causes()
         )))
+    }
+
+    /// Opens a watch on the current endpoint, and waits for its first reply.
+    pub async fn watch(
+        &self,
+        prefix: &str,
+        options: WatchOptions,
+    ) -> Result<(Arc<Session>, WatchStream, WatchResponse), Error> {
+        let none_answered = || Error::Unavailable(format!("etcd did not answer ({})", self.describe_causes()));
+        let session = timeout(self.timeout, self.choose(None)).await.map_err(|_| none_answered())??;
+        let opened = session.within(self.timeout, session.watch(self.user.as_ref(), prefix, options)).await;
+        let (stream, first) = opened.map_err(|fault| fault.into_error(&session.url))?;
+        Ok((session, stream, first))
+    }
+
+    /// Waits for a watch's next reply, for as long as its endpoint stays well.
+    pub async fn next_on(&self, session: &Session, stream: &mut WatchStream) -> Result<WatchResponse, Error> {
+        let outcome = tokio::select! {
+            biased;
+            reply = session.next_on(stream) => reply,
+            Err(fault) = session.keep_alive(self.user.as_ref()) => Err(fault),
+        };
+        outcome.map_err(|fault| fault.into_error(&session.url))
     }
 
     async fn call_until_answered<T, F>(&self, send: &impl Fn(KvClient) -> F) -> Result<T, Error>

@@ -1,8 +1,8 @@
 //! Channels to single endpoints. The TLS is ours, since tonic's cannot present every client certificate.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use http::Uri;
 use hyper_util::rt::TokioIo;
@@ -20,9 +20,13 @@ use crate::{Error, EtcdSettings};
 /// etcd speaks first, but a proxy in front of it may not.
 const GREETING_WAIT: Duration = Duration::from_millis(500);
 
+/// TLS files are replaced under a long-lived process, so a new connection reads them again unless they were just read.
+const TLS_FRESH: Duration = Duration::from_secs(1);
+
 pub struct Dialer {
+    settings: EtcdSettings,
     /// Set from the start if any TLS file is. Otherwise the system's CAs are read only if an endpoint needs them.
-    tls: OnceLock<TlsConnector>,
+    tls: Mutex<Option<(TlsConnector, Instant)>>,
     timeout: Duration,
 }
 
@@ -36,20 +40,9 @@ pub struct Route {
 
 impl Dialer {
     pub fn new(settings: &EtcdSettings, timeout: Duration) -> Result<Self, Error> {
-        let authority = settings.ca_file.as_deref().map(|path| Pem::read("etcd CA file", path)).transpose()?;
-        let identity = match (&settings.cert_file, &settings.key_file) {
-            (Some(certificate), Some(key)) => Some(Identity {
-                certificate: Pem::read("etcd certificate file", certificate)?,
-                key: Pem::read("etcd key file", key)?,
-            }),
-            (None, None) => None,
-            _ => return Err(Error::Misconfigured("set both etcd_cert_file and etcd_key_file, or neither".to_owned())),
-        };
-        let tls = match (&authority, &identity) {
-            (None, None) => OnceLock::new(),
-            (authority, identity) => connector(authority.as_ref(), identity.as_ref())?.into(),
-        };
-        Ok(Self { tls, timeout })
+        let has_files = [&settings.ca_file, &settings.cert_file, &settings.key_file].iter().any(|file| file.is_some());
+        let tls = has_files.then(|| read_connector(settings)).transpose()?.map(|tls| (tls, Instant::now()));
+        Ok(Self { settings: settings.clone(), tls: Mutex::new(tls), timeout })
     }
 
     pub fn route(&self, url: &str) -> Result<Route, Error> {
@@ -67,10 +60,18 @@ impl Dialer {
     }
 
     fn tls(&self) -> Result<TlsConnector, Error> {
-        match self.tls.get() {
-            Some(tls) => Ok(tls.clone()),
-            None => connector(None, None).map(|tls| self.tls.get_or_init(|| tls).clone()),
-        }
+        let mut known = self.tls.lock().unwrap_or_else(PoisonError::into_inner);
+        let tls = match &*known {
+            Some((tls, read)) if read.elapsed() < TLS_FRESH => return Ok(tls.clone()),
+            // The files may be halfway through being replaced.
+            Some((tls, _)) => read_connector(&self.settings).unwrap_or_else(|error| {
+                log::warn!("{error}; going on with the TLS files as they were");
+                tls.clone()
+            }),
+            None => read_connector(&self.settings)?,
+        };
+        *known = Some((tls.clone(), Instant::now()));
+        Ok(tls)
     }
 }
 
@@ -96,6 +97,19 @@ impl Route {
             }
         }))
     }
+}
+
+fn read_connector(settings: &EtcdSettings) -> Result<TlsConnector, Error> {
+    let authority = settings.ca_file.as_deref().map(|path| Pem::read("etcd CA file", path)).transpose()?;
+    let identity = match (&settings.cert_file, &settings.key_file) {
+        (Some(certificate), Some(key)) => Some(Identity {
+            certificate: Pem::read("etcd certificate file", certificate)?,
+            key: Pem::read("etcd key file", key)?,
+        }),
+        (None, None) => None,
+        _ => return Err(Error::Misconfigured("set both etcd_cert_file and etcd_key_file, or neither".to_owned())),
+    };
+    connector(authority.as_ref(), identity.as_ref())
 }
 
 fn connector(authority: Option<&Pem>, identity: Option<&Identity>) -> Result<TlsConnector, Error> {

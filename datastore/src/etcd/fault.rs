@@ -28,6 +28,15 @@ impl Fault {
         }
     }
 
+    pub fn into_error(self, url: &str) -> Error {
+        match self {
+            Self::Passing(cause) | Self::Tls(_, cause) => {
+                Error::Unavailable(format!("lost etcd at {url} ({cause}); check that it is running and has a quorum"))
+            }
+            Self::Final(error) => error,
+        }
+    }
+
     fn of_connection(cause: String) -> Self {
         match TlsFault::recognise(&cause) {
             Some(fault) => Self::Tls(fault, cause),
@@ -50,6 +59,7 @@ impl Fault {
                 rejected("compact and defragment it, then disarm the alarm")
             }
             _ if said.contains("too many requests") || said.contains("auth store is old") => Self::Passing(said),
+            _ if said.contains("required revision") => rejected("read again from the start"),
             Code::InvalidArgument | Code::OutOfRange | Code::ResourceExhausted => {
                 rejected("check its limits on the size of a request")
             }

@@ -1,5 +1,7 @@
 //! Keys as etcd holds them.
 
+use etcd_client::KeyValue;
+
 use crate::layout::{self, Location};
 use crate::{Key, Scope};
 
@@ -19,7 +21,15 @@ pub fn end_of(prefix: &str) -> String {
     format!("{}0", prefix.strip_suffix('/').unwrap_or(prefix))
 }
 
-pub fn key_at(scope: &Scope, prefix: &str, path: &str) -> Option<Key> {
+pub fn key_of_pair(scope: &Scope, prefix: &str, pair: &KeyValue) -> Option<Key> {
+    let key = pair.key_str().ok().and_then(|path| key_at(scope, prefix, path));
+    if key.is_none() {
+        log::warn!("ignoring the etcd key {:?}, which names no object", String::from_utf8_lossy(pair.key()));
+    }
+    key
+}
+
+fn key_at(scope: &Scope, prefix: &str, path: &str) -> Option<Key> {
     let mut names: Vec<String> = path.strip_prefix(prefix)?.splitn(layout::depth(scope), '/').map(Into::into).collect();
     for name in names.iter_mut().rev().skip(1) {
         *name = name.replace("%2F", "/").replace("%25", "%");

@@ -8,6 +8,7 @@ mod keys;
 mod reads;
 mod session;
 mod srv;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,10 +16,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use data_encoding::HEXLOWER;
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse, TxnResponse};
+use futures_util::stream::BoxStream;
 
 use self::cluster::Cluster;
 use self::reads::Reads;
-use crate::{Backend, Change, Detail, Entry, Error, EtcdSettings, Key, Page, Revision, Scope, Write, limits};
+use self::watch::PrefixFeed;
+use crate::watch::feed;
+use crate::{Backend, Change, Detail, Entry, Error, EtcdSettings, Event, Key, Page, Revision, Scope, Write, limits};
 
 /// The `mod_revision` that etcd compares for a key that does not exist.
 const ABSENT: i64 = 0;
@@ -57,13 +61,10 @@ impl Backend for EtcdBackend {
 
         let last = reply.kvs().last().filter(|_| reply.more());
         let next = last.map(|pair| HEXLOWER.encode(&[pair.key(), b"\0"].concat()));
-        let entries = reply.take_kvs().into_iter().filter_map(|pair| {
-            let key = pair.key_str().ok().and_then(|path| keys::key_at(scope, &prefix, path));
-            if key.is_none() {
-                log::warn!("ignoring the etcd key {:?}, which names no object", String::from_utf8_lossy(pair.key()));
-            }
-            Some(entry(key?, pair))
-        });
+        let entries = reply
+            .take_kvs()
+            .into_iter()
+            .filter_map(|pair| Some(entry(keys::key_of_pair(scope, &prefix, &pair)?, pair)));
         Ok(Page { entries: entries.collect(), next })
     }
 
@@ -80,6 +81,10 @@ impl Backend for EtcdBackend {
         }
         let revision = reply.header().ok_or_else(|| not_ours("reply"))?.revision();
         Ok(vec![Revision::new(revision); writes.len()])
+    }
+
+    fn watch(&self, scope: Scope) -> BoxStream<'static, Event<Key, Entry>> {
+        feed::watch(PrefixFeed::new(self.cluster.clone(), scope))
     }
 }
 

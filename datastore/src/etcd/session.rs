@@ -1,12 +1,13 @@
 //! One connection to one endpoint.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use etcd_client::{Channel, Client, ConnectOptions, GetOptions, KvClient};
+use etcd_client::{Channel, Client, ConnectOptions, GetOptions, KvClient, WatchOptions, WatchResponse, WatchStream};
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::dialer::Route;
 use super::fault::Fault;
@@ -14,6 +15,10 @@ use crate::Secret;
 
 /// Room for a page of the largest values that etcd accepts by default.
 const LARGEST_REPLY: usize = 128 << 20;
+
+/// The silence after which an endpoint that is being watched must show that it is well, and the time that it gets to.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const HEARTBEAT_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Session {
     pub url: String,
@@ -23,6 +28,9 @@ pub struct Session {
     login: OnceCell<Result<(), Fault>>,
     last_answer: Mutex<Option<Instant>>,
     failed: AtomicBool,
+    /// Held during a heartbeat, so that all watches share one.
+    beating: tokio::sync::Mutex<()>,
+    latest_revision: AtomicI64,
 }
 
 impl Session {
@@ -35,6 +43,8 @@ impl Session {
             login: OnceCell::new(),
             last_answer: Mutex::new(None),
             failed: AtomicBool::new(false),
+            beating: tokio::sync::Mutex::default(),
+            latest_revision: AtomicI64::new(0),
         }
     }
 
@@ -65,6 +75,60 @@ impl Session {
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
+        let client = self.logged_in(user).await?;
+        self.note(send(client.kv_client().max_decoding_message_size(LARGEST_REPLY)).await)
+    }
+
+    pub async fn watch(
+        &self,
+        user: Option<&(String, Secret)>,
+        prefix: &str,
+        options: WatchOptions,
+    ) -> Result<(WatchStream, WatchResponse), Fault> {
+        let mut client = self.logged_in(user).await?.watch_client().max_decoding_message_size(LARGEST_REPLY);
+        let mut stream = self.note(client.watch(prefix, Some(options)).await)?;
+        let first = self.next_on(&mut stream).await?;
+        Ok((stream, first))
+    }
+
+    pub async fn next_on(&self, stream: &mut WatchStream) -> Result<WatchResponse, Fault> {
+        let ended = || etcd_client::Error::WatchError("it ended".to_owned());
+        let reply = self.note(stream.message().await.and_then(|reply| reply.ok_or_else(ended)))?;
+        self.latest_revision.fetch_max(reply.header().map_or(0, |header| header.revision()), Ordering::Relaxed);
+        Ok(reply)
+    }
+
+    /// Returns once the endpoint has failed. A read shows more than a ping would: that the member has a quorum.
+    pub async fn keep_alive(&self, user: Option<&(String, Secret)>) -> Result<Infallible, Fault> {
+        let until_due = || HEARTBEAT.saturating_sub(self.silence().unwrap_or(HEARTBEAT));
+        loop {
+            sleep(until_due()).await;
+            let _turn = self.beating.lock().await;
+            if self.has_failed() {
+                return Err(Fault::Passing("no answer".to_owned()));
+            }
+            if until_due().is_zero() {
+                let read = |mut kv: KvClient| async move { kv.get("/calico/", None).await };
+                let reply = self.within(HEARTBEAT_WAIT, self.request(user, read)).await?;
+                self.latest_revision.fetch_max(reply.header().map_or(0, |header| header.revision()), Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// The highest revision that a watch or a heartbeat has shown.
+    pub fn latest_revision(&self) -> i64 {
+        self.latest_revision.load(Ordering::Relaxed)
+    }
+
+    /// Gives the session up if `work` takes longer.
+    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        timeout(limit, work).await.unwrap_or_else(|_| {
+            self.abandon();
+            Err(Fault::Passing("no answer".to_owned()))
+        })
+    }
+
+    async fn logged_in(&self, user: Option<&(String, Secret)>) -> Result<&Client, Fault> {
         let client = self.client().await?;
         if let Some(user) = user {
             // The next call starts afresh after a refusal, in case the user has been added since.
@@ -74,7 +138,7 @@ impl Session {
                 .clone()
                 .inspect_err(|_| self.abandon())?;
         }
-        self.note(send(client.kv_client().max_decoding_message_size(LARGEST_REPLY)).await)
+        Ok(client)
     }
 
     async fn client(&self) -> Result<&Client, Fault> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::exchange::{Reply, Request};
+use super::lines::Lines;
 use super::{ApiPath, config, transport};
 use crate::limits::backoff;
 use crate::text;
@@ -50,19 +51,12 @@ impl Api {
     /// Applies a JSON merge patch.
     pub async fn patch(&self, path: &ApiPath, merge_patch: &Value) -> Result<Patched, Error> {
         let request = Request::with_body(Method::PATCH, path.clone(), merge_patch.to_string());
-        let reply = self.send(&request, self.deadline()).await?;
-        match reply.code {
-            code if code.is_success() => Ok(Patched::Applied),
-            StatusCode::NOT_FOUND => Ok(Patched::Gone),
-            StatusCode::CONFLICT => Ok(Patched::Conflict),
-            // The server takes another object's uid for an attempt to change this one's.
-            StatusCode::UNPROCESSABLE_ENTITY
-                if reply.status().details.causes.iter().any(|cause| cause.field == "metadata.uid") =>
-            {
-                Ok(Patched::Conflict)
-            }
-            _ => Err(reply.refusal()),
-        }
+        self.send(&request, self.deadline()).await?.patched()
+    }
+
+    /// Applies a strategic merge patch, which merges a list such as a Node's conditions instead of replacing it.
+    pub async fn patch_strategic(&self, path: &ApiPath, patch: &Value) -> Result<Patched, Error> {
+        self.send(&Request::strategic_patch(path.clone(), patch.to_string()), self.deadline()).await?.patched()
     }
 
     /// Posts an object to a collection or subresource. Gives the server's reply, or `None` if the object exists already.
@@ -82,16 +76,41 @@ impl Api {
             return Ok(Reply::impossible_name(request));
         }
         let mut cause = "no answer".to_owned();
-        match timeout_at(deadline, self.send_until_answered(request, deadline, &mut cause)).await {
-            Ok(outcome) => outcome,
-            Err(_) => Err(Error::Unavailable(format!(
-                "the Kubernetes API at {} did not serve {} within {:?} ({cause}); check that it is running and that \
-                 this host can reach it",
-                self.server,
-                request.describe(),
-                self.timeout
-            ))),
-        }
+        let outcome = timeout_at(deadline, self.send_until_answered(request, deadline, &mut cause)).await;
+        outcome.unwrap_or_else(|_| Err(self.unavailable(request, &cause)))
+    }
+
+    /// Sends a request once, and gives the lines of a success or else the whole refusal.
+    pub(super) async fn stream(&self, request: &Request) -> Result<Result<Lines, Reply>, Error> {
+        let http = request.to_http()?;
+        let open = async {
+            let response = self.client.send(http).await?;
+            if response.status().is_success() {
+                let version = response.version();
+                return Ok(Ok(Lines::new(response.into_body(), version)));
+            }
+            read_reply(response, request).await.map(Err)
+        };
+        let cause = match timeout_at(self.deadline(), open).await {
+            Ok(Ok(Err(reply))) if reply.is_worth_retrying() => {
+                sleep(reply.retry_after.unwrap_or_default().min(self.timeout / 2)).await;
+                reply.summary()
+            }
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => text::root_cause(&error),
+            Err(_) => "no answer".to_owned(),
+        };
+        Err(self.unavailable(request, &cause))
+    }
+
+    fn unavailable(&self, request: &Request, cause: &str) -> Error {
+        Error::Unavailable(format!(
+            "the Kubernetes API at {} did not serve {} within {:?} ({cause}); check that it is running and that this \
+             host can reach it",
+            self.server,
+            request.describe(),
+            self.timeout
+        ))
     }
 
     async fn send_until_answered(
@@ -130,17 +149,16 @@ impl Api {
         http: http::Request<kube::client::Body>,
         request: &Request,
     ) -> Result<Reply, kube::Error> {
-        let (head, mut stream) = self.client.send(http).await?.into_parts();
-        let mut body = Vec::new();
-        while let Some(frame) = stream.frame().await {
-            body.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
-        }
-        let seconds = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Ok(Reply {
-            code: head.status,
-            retry_after: seconds.map(Duration::from_secs),
-            body,
-            request: request.describe(),
-        })
+        read_reply(self.client.send(http).await?, request).await
     }
+}
+
+async fn read_reply(response: http::Response<kube::client::Body>, request: &Request) -> Result<Reply, kube::Error> {
+    let (head, mut stream) = response.into_parts();
+    let mut body = Vec::new();
+    while let Some(frame) = stream.frame().await {
+        body.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+    }
+    let seconds = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Ok(Reply { code: head.status, retry_after: seconds.map(Duration::from_secs), body, request: request.describe() })
 }

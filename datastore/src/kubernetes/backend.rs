@@ -1,5 +1,8 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -8,29 +11,22 @@ use super::exchange::{Reply, Request};
 use super::groups::Resources;
 use super::list::{Query, Start};
 use super::names::{self, Kind, NODE_HASH_LABEL, Target};
-use super::object::{self, Node, Object};
-use super::{Api, ApiPath};
-use crate::{ApiGroup, Backend, Change, Detail, Entry, Error, Key, Page, Revision, Scope, Write, limits};
+use super::object::{self, Object};
+use super::watch::{self, Collection};
+use super::{Api, nodes};
+use crate::{ApiGroup, Backend, Change, Detail, Entry, Error, Event, Key, Page, Revision, Scope, Write, limits};
 
-/// Calico's custom resources. It needs only get, list, create, update and delete on them, and get on Nodes.
+/// Calico's custom resources. The plugin needs only get, list, create, update and delete on them, and get on Nodes.
 ///
 /// A list of block keys can include a block that is being deleted, since the flag is not in the metadata.
 pub struct KubernetesBackend {
-    resources: Resources,
+    resources: Arc<Resources>,
 }
 
 impl KubernetesBackend {
     /// With no `group`, v1 is assumed until the server turns out not to serve it.
     pub fn new(api: Api, group: Option<ApiGroup>) -> Self {
-        Self { resources: Resources::new(api, group) }
-    }
-
-    async fn node(&self, name: &str, deadline: Instant) -> Result<Option<Entry>, Error> {
-        let reply = self.resources.api.send(&Request::get_metadata(ApiPath::node(name)), deadline).await?;
-        if reply.code == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        reply.parse::<Node>()?.into_entry(Key::Node(name.to_owned())).map(Some)
+        Self { resources: Arc::new(Resources::new(api, group)) }
     }
 
     /// Whatever has the target's name, even if it is deleted or has another key.
@@ -124,6 +120,20 @@ impl KubernetesBackend {
         }
     }
 
+    async fn write(&self, write: &Write, deadline: Instant) -> Result<Revision, Error> {
+        if let Key::Node(name) = &write.key {
+            return nodes::write(&self.resources.api, name, &write.change, deadline).await;
+        }
+        let target = &target_of(&write.key)?;
+        match &write.change {
+            Change::Create(value) => self.create(target, value, deadline).await,
+            Change::Update(value, revision) => self.update(target, value, revision, deadline).await,
+            Change::Delete(revision) => {
+                self.delete(target, object::preconditions(revision)?.into(), deadline).await.map(|()| revision.clone())
+            }
+        }
+    }
+
     async fn affinities(&self, query: Query<'_>, node: &str, deadline: Instant) -> Result<Page, Error> {
         let selector = format!("{NODE_HASH_LABEL}={}", names::node_hash(node));
         let (page, version) = Query { selector: Some(&selector), ..query }.run(&self.resources, deadline).await?;
@@ -173,13 +183,16 @@ impl Backend for KubernetesBackend {
         let deadline = self.resources.api.deadline();
         match (key, Target::of(key)) {
             (_, Some(target)) => self.read(&target, deadline).await,
-            (Key::Node(name), None) => self.node(name, deadline).await,
+            (Key::Node(name), None) => nodes::get(&self.resources.api, name, deadline).await,
             (_, None) => Ok(None),
         }
     }
 
     async fn list(&self, scope: &Scope, detail: Detail, from: Option<&str>) -> Result<Page, Error> {
         let deadline = self.resources.api.deadline();
+        if *scope == Scope::Nodes {
+            return nodes::list(&self.resources.api, detail, from, deadline).await;
+        }
         let Some(kind) = Kind::of_scope(scope) else { return Ok(Page::default()) };
         let query = Query { kind, scope, detail, selector: None, start: from.map_or(Start::Latest, Start::Continue) };
         match scope {
@@ -191,19 +204,33 @@ impl Backend for KubernetesBackend {
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error> {
         limits::check_batch(writes)?;
         let deadline = self.resources.api.deadline();
-        let targets = writes.iter().map(|write| target_of(&write.key)).collect::<Result<Vec<_>, _>>()?;
+        for write in writes.iter().filter(|write| !matches!(write.key, Key::Node(_))) {
+            target_of(&write.key)?;
+        }
         let mut revisions = Vec::with_capacity(writes.len());
-        for (write, target) in writes.iter().zip(&targets) {
-            revisions.push(match &write.change {
-                Change::Create(value) => self.create(target, value, deadline).await?,
-                Change::Update(value, revision) => self.update(target, value, revision, deadline).await?,
-                Change::Delete(revision) => {
-                    self.delete(target, object::preconditions(revision)?.into(), deadline).await?;
-                    revision.clone()
-                }
-            });
+        for write in writes {
+            revisions.push(self.write(write, deadline).await?);
         }
         Ok(revisions)
+    }
+
+    fn watch(&self, scope: Scope) -> BoxStream<'static, Event<Key, Entry>> {
+        if scope == Scope::Nodes {
+            let collection = Collection::Plain(self.resources.api.clone(), nodes::collection());
+            return watch::watch(collection, limits::OBJECTS_A_PAGE, |name, item| {
+                Some((Key::Node(name.name), nodes::listed(item)))
+            });
+        }
+        let Some(kind) = Kind::of_scope(&scope) else {
+            return stream::iter([Event::Listing, Event::Listed]).chain(stream::pending()).boxed();
+        };
+        let collection = Collection::Calico { resources: self.resources.clone(), kind };
+        watch::watch(collection, limits::page_size(&scope, Detail::Values), move |_, item| {
+            let object = Object::new(kind, serde_json::from_str(item.get()).ok()?);
+            let key = object.key().filter(|key| scope.contains(key))?;
+            let entry = (!object.is_gone()).then(|| object.into_entry(key.clone()));
+            Some((key, entry.and_then(|entry| entry.inspect_err(|error| log::warn!("{error}")).ok())))
+        })
     }
 }
 

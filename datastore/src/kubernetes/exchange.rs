@@ -8,7 +8,7 @@ use http::{Method, StatusCode};
 use kube::client::Body;
 use serde::Deserialize;
 
-use super::ApiPath;
+use super::{ApiPath, Patched};
 use crate::{Error, text};
 
 const JSON: &str = "application/json";
@@ -17,6 +17,7 @@ pub struct Request {
     pub method: Method,
     pub path: ApiPath,
     accept: &'static str,
+    format: &'static str,
     body: Bytes,
 }
 
@@ -38,7 +39,12 @@ impl Request {
     }
 
     pub fn with_body(method: Method, path: ApiPath, body: impl Into<Bytes>) -> Self {
-        Self { method, path, accept: JSON, body: body.into() }
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        Self { method, path, accept: JSON, format, body: body.into() }
+    }
+
+    pub fn strategic_patch(path: ApiPath, body: impl Into<Bytes>) -> Self {
+        Self { format: "application/strategic-merge-patch+json", ..Self::with_body(Method::PATCH, path, body) }
     }
 
     pub fn to_http(&self) -> Result<http::Request<Body>, Error> {
@@ -49,8 +55,7 @@ impl Request {
             .header(ACCEPT, self.accept);
         let mut body = Body::empty();
         if !self.body.is_empty() {
-            let format = if self.method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-            request = request.header(CONTENT_TYPE, format);
+            request = request.header(CONTENT_TYPE, self.format);
             body = self.body.clone().into();
         }
         request
@@ -143,6 +148,22 @@ impl Reply {
                 error.column()
             ))
         })
+    }
+
+    /// What became of a patch.
+    pub fn patched(&self) -> Result<Patched, Error> {
+        match self.code {
+            code if code.is_success() => Ok(Patched::Applied),
+            StatusCode::NOT_FOUND => Ok(Patched::Gone),
+            StatusCode::CONFLICT => Ok(Patched::Conflict),
+            // The server takes another object's uid for an attempt to change this one's.
+            StatusCode::UNPROCESSABLE_ENTITY
+                if self.status().details.causes.iter().any(|cause| cause.field == "metadata.uid") =>
+            {
+                Ok(Patched::Conflict)
+            }
+            _ => Err(self.refusal()),
+        }
     }
 
     pub fn refusal(&self) -> Error {

@@ -1,6 +1,6 @@
 //! Sends requests to whichever API group serves Calico's resources.
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -31,14 +31,19 @@ impl Resources {
         Self { api, group: OnceCell::new_with(group) }
     }
 
-    /// A 404 in the reply means that the object is missing: a missing CRD is an error.
+    pub fn group(&self) -> ApiGroup {
+        self.group.get().copied().unwrap_or(ApiGroup::V1)
+    }
+
+    /// A 404 in the reply means that the object is missing. A missing CRD is an error, except to a read of an optional
+    /// kind.
     pub async fn send(
         &self,
         kind: Kind,
         deadline: Instant,
         request: impl Fn(ApiGroup) -> Result<Request, Error>,
     ) -> Result<Reply, Error> {
-        let mut group = self.group.get().copied().unwrap_or(ApiGroup::V1);
+        let mut group = self.group();
         let mut reply = self.api.send(&request(group)?, deadline).await?;
         // Rights are checked before routing, so a role that covers only v3 gets 403 where others get 404.
         if reply.code == StatusCode::FORBIDDEN || reply.is_not_served() {
@@ -48,9 +53,10 @@ impl Resources {
                 reply = self.api.send(&request(group)?, deadline).await?;
             }
         }
-        if reply.is_not_served() {
+        if reply.is_not_served() && !(kind.is_optional() && request(group)?.method == Method::GET) {
             let (group_name, version) = names::group_and_version(group);
             let fix = match group {
+                _ if kind.is_optional() => "install Calico's CRDs",
                 ApiGroup::V1 => "apply deploy/crds.yaml",
                 ApiGroup::V3 => {
                     "install Calico's CRDs for that group, or unset calico_api_group and apply deploy/crds.yaml"

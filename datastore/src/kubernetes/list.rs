@@ -29,12 +29,12 @@ pub enum Start<'a> {
 }
 
 #[derive(Deserialize)]
-struct List<'a> {
+pub struct List<'a> {
     #[serde(default)]
-    metadata: ListMetadata,
+    pub metadata: ListMetadata,
     /// Null in an empty metadata-only list.
     #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    pub items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +61,9 @@ impl Query<'_> {
                 }
             };
             reply = Query { start, ..self }.send(resources, deadline).await?;
+        }
+        if reply.is_not_served() {
+            return Ok(Default::default());
         }
         let List { metadata, items } = reply.parse()?;
         let entries = items.into_iter().flatten().filter_map(|item| self.entry(item).transpose());

@@ -6,14 +6,18 @@ mod config;
 mod crds;
 mod exchange;
 mod groups;
+mod lines;
 mod list;
 mod names;
+mod nodes;
 mod object;
 mod path;
 mod spec;
 mod transport;
+mod watch;
 
 pub use api::{Api, Patched};
 pub use backend::KubernetesBackend;
 pub use crds::crds;
 pub use path::ApiPath;
+pub use watch::ObjectName;

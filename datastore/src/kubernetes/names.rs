@@ -17,6 +17,7 @@ pub enum Kind {
     Pool,
     Reservation,
     ClusterInformation,
+    Felix,
     Config,
     Block,
     Affinity,
@@ -31,7 +32,8 @@ impl Kind {
             Scope::Blocks => Some(Self::Block),
             Scope::Affinities { .. } => Some(Self::Affinity),
             Scope::Handles => Some(Self::Handle),
-            Scope::Endpoints => None,
+            Scope::FelixConfigurations => Some(Self::Felix),
+            Scope::Endpoints | Scope::Nodes => None,
         }
     }
 
@@ -41,6 +43,7 @@ impl Kind {
             (Self::Pool, _) => ("IPPool", "ippools"),
             (Self::Reservation, _) => ("IPReservation", "ipreservations"),
             (Self::ClusterInformation, _) => ("ClusterInformation", "clusterinformations"),
+            (Self::Felix, _) => ("FelixConfiguration", "felixconfigurations"),
             (Self::Config, ApiGroup::V1) => ("IPAMConfig", "ipamconfigs"),
             (Self::Config, ApiGroup::V3) => ("IPAMConfiguration", "ipamconfigurations"),
             (Self::Block, _) => ("IPAMBlock", "ipamblocks"),
@@ -51,7 +54,12 @@ impl Kind {
 
     /// Whether etcd holds the whole object, metadata included, and not just its spec.
     pub fn is_resource(self) -> bool {
-        matches!(self, Self::Pool | Self::Reservation | Self::ClusterInformation)
+        matches!(self, Self::Pool | Self::Reservation | Self::ClusterInformation | Self::Felix)
+    }
+
+    /// Whether only Calico installs its CRD, so that a server without it reads as having no such objects.
+    pub fn is_optional(self) -> bool {
+        self == Self::Felix
     }
 
     /// Whether IPAM alone writes it. Calico deletes these in two steps: it sets `deleted`, then removes the object.
@@ -85,6 +93,7 @@ impl<'a> Target<'a> {
             Key::Pool(name) => (Kind::Pool, name.clone()),
             Key::Reservation(name) => (Kind::Reservation, name.clone()),
             Key::ClusterInformation => (Kind::ClusterInformation, "default".to_owned()),
+            Key::FelixConfiguration(name) => (Kind::Felix, name.clone()),
             Key::IpamConfig => (Kind::Config, "default".to_owned()),
             Key::Block(cidr) => (Kind::Block, cidr_name(cidr)),
             Key::Affinity { node, block } => (Kind::Affinity, affinity_name(node, block)),

@@ -9,11 +9,9 @@ use serde_json::{Map, Value, json};
 
 use super::names::{self, Kind, Target};
 use super::spec::{self, Fields};
-use crate::model::Labels;
 use crate::{ApiGroup, Entry, Error, Key, Revision};
 
 const CALICO_METADATA: &str = "/annotations/projectcalico.org~1metadata";
-const CALICO_NODE_LABELS: &str = "projectcalico.org/labels";
 
 /// The little that we need of an object's metadata.
 #[derive(Default, Deserialize)]
@@ -26,7 +24,11 @@ pub struct Identity {
 
 impl Identity {
     pub fn revision(&self) -> Revision {
-        Revision::new(format_args!("{}/{}", self.uid, self.resource_version))
+        Self::revision_of(&self.uid, &self.resource_version)
+    }
+
+    pub fn revision_of(uid: &str, resource_version: &str) -> Revision {
+        Revision::new(format_args!("{uid}/{resource_version}"))
     }
 }
 
@@ -123,6 +125,7 @@ pub fn key_of_name(kind: Kind, name: &str) -> Option<Key> {
     match kind {
         Kind::Pool => Some(Key::Pool(name.to_owned())),
         Kind::Reservation => Some(Key::Reservation(name.to_owned())),
+        Kind::Felix => Some(Key::FelixConfiguration(name.to_owned())),
         Kind::ClusterInformation => Some(Key::ClusterInformation),
         Kind::Config => Some(Key::IpamConfig),
         Kind::Block => names::cidr_of_name(name).map(Key::Block),
@@ -202,42 +205,5 @@ fn object_at<'a>(parent: &'a mut Value, name: &str) -> &'a mut Map<String, Value
     match child {
         Value::Object(object) => object,
         _ => unreachable!("it was made an object above"),
-    }
-}
-
-/// A Kubernetes Node, as far as IPAM cares.
-#[derive(Deserialize)]
-pub struct Node {
-    metadata: NodeMetadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeMetadata {
-    labels: Labels,
-    annotations: Labels,
-    #[serde(flatten)]
-    identity: Identity,
-}
-
-impl Node {
-    /// Calico's Node: the labels that Calico keeps in an annotation, overlaid by the Kubernetes ones.
-    pub fn into_entry(self, key: Key) -> Result<Entry, Error> {
-        let NodeMetadata { labels: own, annotations, identity } = self.metadata;
-        let stashed = annotations.get(CALICO_NODE_LABELS).filter(|json| !json.is_empty());
-        let mut labels = match stashed.map(|json| serde_json::from_str::<Option<Labels>>(json)).transpose() {
-            Ok(labels) => labels.flatten().unwrap_or_default(),
-            Err(error) => {
-                return Err(Error::Corrupt { key, cause: format!("annotation {CALICO_NODE_LABELS}: {error}") });
-            }
-        };
-        labels.extend(own);
-        let value = json!({
-            "kind": "Node",
-            "apiVersion": "projectcalico.org/v3",
-            "metadata": {"name": identity.name, "uid": identity.uid, "labels": labels},
-            "spec": {"orchRefs": [{"nodeName": identity.name, "orchestrator": "k8s"}]},
-        });
-        Ok(Entry { key, value: value.to_string().into_bytes(), revision: identity.revision() })
     }
 }

@@ -41,6 +41,10 @@ impl ApiPath {
         Self::new(["api", "v1", "nodes", name])
     }
 
+    pub fn node_status(name: &str) -> Self {
+        Self::new(["api", "v1", "nodes", name, "status"])
+    }
+
     /// Adds a query parameter.
     #[must_use]
     pub fn with_query(mut self, name: &str, value: &str) -> Self {
@@ -53,6 +57,10 @@ impl ApiPath {
 
     pub(super) fn can_exist(&self) -> bool {
         self.can_exist
+    }
+
+    pub(super) fn without_selectors(&self) -> Self {
+        Self { encoded: self.without_query().to_owned(), can_exist: self.can_exist }
     }
 
     pub(super) fn without_query(&self) -> &str {

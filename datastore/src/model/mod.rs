@@ -4,17 +4,21 @@
 
 mod block;
 mod endpoint;
+mod felix;
 mod ipam;
+mod node;
 mod resource;
 
 use serde::{Deserialize, Deserializer};
 
 pub use block::{Block, Owner};
 pub use endpoint::{Endpoint, EndpointPort, EndpointSpec, IpNat};
+pub use felix::{FelixConfiguration, FelixConfigurationSpec};
 pub use ipam::{Affinity, AffinityState, Handle, IpamConfig};
+pub use node::{Node, NodeAddress, NodeBgp, NodeSpec, OrchestratorRef};
 pub use resource::{
-    ClusterInformation, ClusterInformationSpec, Metadata, Node, NodeSpec, OrchestratorRef, Pool, PoolSpec, Profile,
-    ProfileSpec, Reservation, ReservationSpec, Resource, Spec,
+    ClusterInformation, ClusterInformationSpec, Metadata, Pool, PoolSpec, Profile, ProfileSpec, Reservation,
+    ReservationSpec, Resource, Spec,
 };
 
 /// Fields that this release does not know.

@@ -9,7 +9,6 @@ use crate::Object;
 
 pub type Pool = Resource<PoolSpec>;
 pub type Reservation = Resource<ReservationSpec>;
-pub type Node = Resource<NodeSpec>;
 pub type Profile = Resource<ProfileSpec>;
 pub type ClusterInformation = Resource<ClusterInformationSpec>;
 
@@ -137,29 +136,6 @@ pub struct ClusterInformationSpec {
 
 impl Spec for ClusterInformationSpec {
     const KIND: &'static str = "ClusterInformation";
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeSpec {
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "is_default")]
-    pub orch_refs: Vec<OrchestratorRef>,
-    #[serde(flatten)]
-    pub other: Unknown,
-}
-
-impl Spec for NodeSpec {
-    const KIND: &'static str = "Node";
-}
-
-/// The name that an orchestrator, such as `k8s`, knows a node by.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct OrchestratorRef {
-    pub node_name: String,
-    pub orchestrator: String,
-    #[serde(flatten)]
-    pub other: Unknown,
 }
 
 /// Default rules and labels for endpoints, which Felix applies.
