@@ -48,7 +48,7 @@ pub fn parse_cidr(text: &str) -> Option<IpNetwork> {
 }
 
 /// The network of this prefix length that holds `address`.
-pub(crate) fn enclosing(address: IpAddr, prefix: u8) -> Option<IpNetwork> {
+pub fn enclosing(address: IpAddr, prefix: u8) -> Option<IpNetwork> {
     IpNetwork::new(IpNetwork::new(address, prefix).ok()?.network(), prefix).ok()
 }
 
@@ -69,11 +69,12 @@ pub(crate) fn host_mask(family: Family, prefix: u8) -> u128 {
     u128::MAX.checked_shr(u32::from(128 - family.bits() + prefix)).unwrap_or(0)
 }
 
-pub(crate) fn covers(outer: IpNetwork, inner: IpNetwork) -> bool {
+/// Whether all of `inner` lies in `outer`.
+pub fn covers(outer: IpNetwork, inner: IpNetwork) -> bool {
     outer.prefix() <= inner.prefix() && outer.contains(inner.network())
 }
 
-pub(crate) fn overlap(a: IpNetwork, b: IpNetwork) -> bool {
+pub fn overlap(a: IpNetwork, b: IpNetwork) -> bool {
     covers(a, b) || covers(b, a)
 }
 

@@ -27,7 +27,7 @@ pub(crate) fn new(cidr: IpNetwork, node: &str, now: Timestamp) -> Block {
 }
 
 /// The node that the block is affine to.
-pub(crate) fn node(block: &Block) -> Option<&str> {
+pub fn node(block: &Block) -> Option<&str> {
     match &block.affinity {
         Some(affinity) => affinity.strip_prefix("host:"),
         None => block.other.get("hostAffinity")?.as_str(),
@@ -72,7 +72,7 @@ fn owner_at(block: &Block, ordinal: usize) -> Option<&Owner> {
 }
 
 /// Each allocated address, and its holder.
-pub(crate) fn owners(block: &Block) -> impl Iterator<Item = (IpAddr, &Owner)> {
+pub fn owners(block: &Block) -> impl Iterator<Item = (IpAddr, &Owner)> {
     (0..block.allocations.len()).filter_map(|ordinal| Some((address_at(block, ordinal), owner_at(block, ordinal)?)))
 }
 

@@ -98,7 +98,7 @@ impl Need {
 }
 
 impl Source {
-    fn of(pool: &Pool, usable: AddressSet) -> Self {
+    pub(crate) fn of(pool: &Pool, usable: AddressSet) -> Self {
         Self { pool: pool.name.clone(), cidr: pool.cidr, block_size: pool.block_size, usable, backing: Backing::Stored }
     }
 }

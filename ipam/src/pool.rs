@@ -9,16 +9,42 @@ use tortie_datastore::{Entry, Error as StoreError, Key};
 use crate::{Family, Selector, parse_cidr};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Pool {
+pub struct Pool {
     pub name: String,
     pub cidr: IpNetwork,
     pub block_size: u8,
-    pub nodes: Selector,
-    pub namespaces: Selector,
-    pub manual: bool,
+    pub vxlan: Encapsulation,
+    pub ipip: Encapsulation,
+    pub nat_outgoing: bool,
+    /// Its addresses are for Services, so it is neither routed nor exempt from NAT.
+    pub load_balancer_only: bool,
+    pub(crate) nodes: Selector,
+    pub(crate) namespaces: Selector,
+    pub(crate) manual: bool,
     /// Why no address may be taken from it at all.
-    pub closed: Option<&'static str>,
-    pub for_workloads: bool,
+    pub(crate) closed: Option<&'static str>,
+    pub(crate) for_workloads: bool,
+    pub(crate) for_tunnels: bool,
+}
+
+/// When traffic between nodes goes through a tunnel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Encapsulation {
+    #[default]
+    Never,
+    Always,
+    CrossSubnet,
+}
+
+impl Encapsulation {
+    /// A mode that is not known must not stop pods from getting addresses.
+    fn of(mode: Option<&str>) -> Self {
+        match mode.unwrap_or_default().to_ascii_lowercase().as_str() {
+            "always" => Self::Always,
+            "crosssubnet" | "cross-subnet" => Self::CrossSubnet,
+            _ => Self::Never,
+        }
+    }
 }
 
 impl Pool {
@@ -28,7 +54,7 @@ impl Pool {
         Self::from_model(name, &stored).map_err(|cause| StoreError::Corrupt { key: entry.key.clone(), cause })
     }
 
-    fn from_model(name: &str, pool: &model::Pool) -> Result<Self, String> {
+    pub(crate) fn from_model(name: &str, pool: &model::Pool) -> Result<Self, String> {
         let spec = &pool.spec;
         let cidr = parse_cidr(&spec.cidr).ok_or_else(|| format!("cidr {:?} is not a CIDR", spec.cidr))?;
         let selector = |field: &str, text: &Option<String>| {
@@ -39,15 +65,21 @@ impl Pool {
             "manual" => true,
             other => return Err(format!("assignmentMode {other:?} is neither Automatic nor Manual")),
         };
+        let allows = |usage: &str| spec.allowed_uses.is_empty() || spec.allowed_uses.iter().any(|used| used == usage);
         Ok(Self {
             name: name.to_owned(),
             cidr,
             block_size: block_size(cidr, spec.block_size.filter(|size| *size != 0))?,
+            vxlan: Encapsulation::of(spec.vxlan_mode.as_deref()),
+            ipip: Encapsulation::of(spec.ipip_mode.as_deref()),
+            nat_outgoing: spec.nat_outgoing,
+            load_balancer_only: allows("LoadBalancer") && !allows("Workload") && !allows("Tunnel"),
             nodes: selector("nodeSelector", &spec.node_selector)?,
             namespaces: selector("namespaceSelector", &spec.namespace_selector)?,
             manual,
             closed: why_closed(pool),
-            for_workloads: spec.allowed_uses.is_empty() || spec.allowed_uses.iter().any(|used| used == "Workload"),
+            for_workloads: allows("Workload"),
+            for_tunnels: allows("Tunnel"),
         })
     }
 

@@ -4,9 +4,9 @@ use ipnetwork::IpNetwork;
 use tortie_datastore::model::{self, PoolSpec};
 use tortie_datastore::{Detail, Error as StoreError, Key, Scope, Store, Stored, Write};
 
-use crate::Error;
-use crate::address::{covers, enclosing, overlap};
+use crate::address::{covers, enclosing, overlap, parse_cidr};
 use crate::pool::{Pool, default_block_size};
+use crate::{Error, Family};
 
 pub(crate) const NAME_PREFIX: &str = "tortie-";
 
@@ -46,6 +46,44 @@ pub async fn ensure_pool(store: &Store, cidr: IpNetwork, usage: PoolUse) -> Resu
         return Ok(());
     }
     Err(Error::UnusablePool { name, reason: format!("it is corrupt or does not contain {cidr}; repair or delete it") })
+}
+
+/// Creates a pool unless there is one of its family, and returns whether it did. Any number of nodes may do so at once.
+pub async fn create_pool(store: &Store, name: &str, mut spec: PoolSpec) -> Result<bool, Error> {
+    let unusable = |reason| Error::UnusablePool { name: name.to_owned(), reason };
+    let wanted = Pool::from_model(name, &model::Pool::new(name, spec.clone())).map_err(unusable)?;
+    if !pools_of_family(store, wanted.family()).await?.is_empty() {
+        return Ok(false);
+    }
+    (spec.cidr, spec.block_size) = (wanted.cidr.to_string(), Some(wanted.block_size));
+    let (key, value) = (Key::Pool(name.to_owned()), model::Pool::new(name, spec));
+    let revision = match store.commit(&[Write::create(key.clone(), &value)]).await {
+        Ok(revisions) => revisions.into_iter().next(),
+        Err(StoreError::Conflict(_)) => None,
+        Err(error) => return Err(error.into()),
+    };
+    // The name settles a race between agents. One with a writer that uses another name shows only now.
+    let pools = pools_of_family(store, wanted.family()).await?;
+    let overlapped = pools.iter().any(|(other, cidr)| *other != key && overlap(*cidr, wanted.cidr));
+    match revision {
+        Some(revision) if overlapped => {
+            store.commit(&[Stored { key, value, revision }.delete()]).await?;
+            // The rival may be yielding to ours at the same moment.
+            if pools_of_family(store, wanted.family()).await?.is_empty() { Err(Error::Contention) } else { Ok(false) }
+        }
+        None if pools.is_empty() => {
+            Err(unusable(format!("it exists, but not as an {} pool; repair or delete it", wanted.family())))
+        }
+        revision => Ok(revision.is_some()),
+    }
+}
+
+/// A pool with a faulty selector or block size counts: an operator meant it to be the family's.
+async fn pools_of_family(store: &Store, family: Family) -> Result<Vec<(Key, IpNetwork)>, StoreError> {
+    let entries = store.list(Scope::Pools, Detail::Values).await?;
+    let stored = entries.iter().filter_map(|entry| entry.parse::<model::Pool>().ok());
+    let cidrs = stored.filter_map(|pool| Some((pool.key, parse_cidr(&pool.value.spec.cidr)?)));
+    Ok(cidrs.filter(|(_, cidr)| Family::of(cidr.ip()) == family).collect())
 }
 
 /// The pool that holds all of `subnet`, or none if a pool for it could be created.
