@@ -21,7 +21,13 @@ pub fn range_sets(config: &IpamConfig, pod_cidr: impl Fn(Family) -> Result<IpNet
             Range::whole(cidr, None).ok_or_else(too_small)
         }
     };
-    config.range_sets.iter().map(|set| set.iter().map(resolve).collect()).collect()
+    // One config serves single-stack and dual-stack nodes: a family that is off needs no pod CIDR.
+    let is_unused = |range: &RangeConfig| {
+        let written = if range.family() == Family::V4 { &config.v4 } else { &config.v6 };
+        written.assign == Some(false) && matches!(range, RangeConfig::PodCidr(family) if pod_cidr(*family).is_err())
+    };
+    let used = config.range_sets.iter().filter(|set| !set.iter().all(is_unused));
+    used.map(|set| set.iter().map(resolve).collect()).collect()
 }
 
 pub fn demands(config: &IpamConfig, sets: &[Vec<Range>], wishes: &Wishes, requested: &[IpAddr]) -> Result<Vec<Demand>> {
@@ -138,6 +144,19 @@ mod tests {
         );
         let annotated = Wishes { addresses: vec!["fd00::9".parse().unwrap()], ..Wishes::default() };
         assert_eq!(shown(&sets, &annotated, &["10.0.1.9"]), ["fd00::9"]);
+    }
+
+    #[test]
+    fn only_a_family_that_is_off_may_lack_its_pod_cidr() {
+        let only_v4 = |family| match family {
+            Family::V4 => Ok("10.0.0.0/24".parse().unwrap()),
+            Family::V6 => Err(Error::Config("none".to_owned())),
+        };
+        let both = [Family::V4, Family::V6].map(|family| vec![RangeConfig::PodCidr(family)]).into();
+        let mut config = IpamConfig { range_sets: both, ..IpamConfig::default() };
+        assert!(range_sets(&config, only_v4).is_err());
+        config.v6.assign = Some(false);
+        assert_eq!(range_sets(&config, only_v4).unwrap(), sets(&["10.0.0.0/24"]));
     }
 
     #[test]
