@@ -9,6 +9,8 @@ use crate::folder::{Claim, Content, Digests, Folder, Occupant, Transaction};
 use crate::report::Warnings;
 use crate::settings::variable;
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 pub struct ConfFiles<'a> {
     pub change: Transaction<'a>,
     brand: Brand,
@@ -53,6 +55,8 @@ impl<'a> ConfFiles<'a> {
         let mut network = template.clone();
         if let Some(last) = installed.clone().or_else(|| superseded.iter().find_map(|name| folder.network(name))) {
             network.keep_chained(&last, folder.template_chain());
+            // Without /proc there is no telling that the node has rebooted, and portmap stays.
+            network.keep_portmap(&last, std::fs::read_to_string(BOOT_ID).unwrap_or_default().trim());
         }
         // A mesh rewrites the file in its own layout, and would do so again each time we did.
         let text = installed.filter(|installed| *installed == network).as_ref().unwrap_or(&network).text();

@@ -58,6 +58,8 @@ pub enum Error {
          CALICO_IPV4POOL_CIDR (the chart's pool.ipv4) or CALICO_IPV6POOL_CIDR (pool.ipv6)"
     )]
     NoPool,
+    #[error("{0} gives no FLANNEL_MTU; start flannel on this node, or set the MTU yourself (the chart's cni.mtu)")]
+    NoFlannelMtu(PathBuf),
     #[error("ETCD_ENDPOINTS (the chart's etcd.endpoints) is not filled in; list the etcd servers there")]
     NoEtcdEndpoints,
     #[error("the API server has not begun to serve {0} after 30 s; see that CRD's status")]

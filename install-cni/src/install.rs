@@ -10,13 +10,14 @@ use crate::conf_files::{ConfFiles, warn_of_earlier_configs};
 use crate::config::{Brand, Facts, Network, Template};
 use crate::error::Error;
 use crate::etcd_tls::EtcdTls;
+use crate::flannel;
 use crate::folder::{Digests, Transaction};
 use crate::host::Host;
 use crate::prepare::{self, Pools};
 use crate::report::Warnings;
 use crate::settings::{Settings, variable};
 
-/// How long another installer, started with us, gets to bring a plugin that the template needs.
+/// How long another installer, started with us, gets to bring a plugin or a file that the template needs.
 const PLUGIN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Installer<'a> {
@@ -61,12 +62,12 @@ impl<'a> Installer<'a> {
             let api =
                 self.api.as_ref().ok_or_else(|| Error::NotInPod(self.settings.service_account_dir.join("token")))?;
             let pools = self.pools.insert(Pools::find(Some(api)).await?);
-            prepare::datastore(api, pools, &self.tls).await?;
+            prepare::datastore(api, self.settings.create_pools.then_some(pools), &self.tls).await?;
         }
         let started = Instant::now();
         loop {
             match self.pass(&template).await {
-                Err(Error::PluginMissing { .. } | Error::ChangedMeanwhile(_))
+                Err(Error::PluginMissing { .. } | Error::NoFlannelMtu(_) | Error::ChangedMeanwhile(_))
                     if started.elapsed() < PLUGIN_PATIENCE => {}
                 outcome => return outcome,
             }
@@ -165,6 +166,11 @@ impl<'a> Installer<'a> {
             tls_files: self.tls.files().map(|(name, _)| name).collect(),
             has_ipv4_pool: has_pool(IpNetwork::is_ipv4),
             has_ipv6_pool: has_pool(IpNetwork::is_ipv6),
+            flannel_mtu: if template.uses("FLANNEL_MTU") {
+                flannel::mtu(&self.settings.flannel_subnet_file)?
+            } else {
+                0
+            },
         };
         let values = facts.values(brand);
         for word in template.unknown(&values) {

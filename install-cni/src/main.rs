@@ -6,6 +6,7 @@ mod conf_files;
 mod config;
 mod error;
 mod etcd_tls;
+mod flannel;
 mod folder;
 mod host;
 mod install;

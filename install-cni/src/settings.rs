@@ -53,6 +53,14 @@ pub struct Settings {
     #[arg(long, env = "PREPARE_DATASTORE", value_name = "PREPARE_DATASTORE", default_value = "false")]
     #[arg(action = ArgAction::Set, value_parser = boolean)]
     pub prepare_datastore: bool,
+    /// Whether that includes the pool, which is the node agent's to create where one runs
+    #[arg(long, env = "CREATE_POOLS", value_name = "CREATE_POOLS", default_value = "true")]
+    #[arg(action = ArgAction::Set, value_parser = boolean)]
+    pub create_pools: bool,
+    /// The file in which flannel gives its MTU
+    #[arg(long, env = "FLANNEL_SUBNET_FILE", value_name = "FLANNEL_SUBNET_FILE")]
+    #[arg(default_value = "/run/flannel/subnet.env")]
+    pub flannel_subnet_file: PathBuf,
     /// Whether to stay and keep the install current
     #[arg(long, env = "SLEEP", value_name = "SLEEP", default_value = "true")]
     #[arg(action = ArgAction::Set, value_parser = boolean)]

@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use super::{Brand, ConfigError, is_our_plugin};
 
+/// Marks a portmap entry that has left the template, with the boot in which it did.
+const KEPT_FOR_BOOT: &str = "tortie_kept_for_boot";
+
 #[derive(Clone, Debug)]
 pub struct Network {
     json: Value,
@@ -114,10 +117,27 @@ impl Network {
                 place = entries.iter().position(|new| type_of(new).is_some_and(is_our_plugin)).unwrap_or(place);
             } else if template.contains(name) {
                 place = entries.iter().position(|new| type_of(new) == Some(name)).unwrap_or(place);
-            } else if !last_template.contains(name) {
+            } else if !last_template.contains(name) && entry.get(KEPT_FOR_BOOT).is_none() {
                 entries.insert(place, entry.clone());
                 self.text = None;
             }
+        }
+    }
+
+    /// Only portmap removes the rules that it made for running pods, and only if the runtime calls it. So when our
+    /// own entry takes over host ports, portmap stays until a reboot has ended those pods.
+    pub fn keep_portmap(&mut self, installed: &Self, boot_id: &str) {
+        let maps_ports =
+            |entry: &Value| type_of(entry).is_some_and(is_our_plugin) && entry["capabilities"]["portMappings"] == true;
+        let is_portmap = |entry: &&Value| type_of(entry) == Some("portmap");
+        let Some(mut portmap) = installed.entries().iter().find(is_portmap).cloned() else { return };
+        let Some(Value::Array(entries)) = self.json.get_mut("plugins") else { return };
+        let Some(ours) = entries.iter().position(maps_ports) else { return };
+        if !entries.iter().any(|entry| is_portmap(&entry)) && portmap.get(KEPT_FOR_BOOT).is_none_or(|it| it == boot_id)
+        {
+            portmap[KEPT_FOR_BOOT] = boot_id.into();
+            entries.insert(ours + 1, portmap);
+            self.text = None;
         }
     }
 }
@@ -160,6 +180,23 @@ mod tests {
             network.keep_chained(&list(installed), &list(last_template).chain());
             assert_eq!(Network::parse(&network.text()).unwrap(), list(expected), "{installed} under {template}");
         }
+    }
+
+    #[test]
+    fn portmap_hands_host_ports_over_to_us_and_stays_until_the_next_boot() {
+        let mut template = list("tortie tuning");
+        template.json["plugins"][0]["capabilities"] = json!({"portMappings": true});
+        let pass = |installed: &Network, last_template: &str, boot_id| {
+            let mut network = template.clone();
+            network.keep_chained(installed, &list(last_template).chain());
+            network.keep_portmap(installed, boot_id);
+            network
+        };
+        let upgraded = pass(&list("tortie portmap tuning"), "tortie portmap tuning", "first");
+        assert_eq!(upgraded.entries().iter().filter_map(type_of).collect::<Vec<_>>(), ["tortie", "portmap", "tuning"]);
+        assert_eq!(pass(&upgraded, "tortie tuning", "first"), upgraded);
+        assert_eq!(pass(&upgraded, "tortie tuning", "second"), template);
+        assert_eq!(pass(&template, "tortie tuning", "second"), template);
     }
 
     #[test]

@@ -32,6 +32,7 @@ pub struct Facts<'a> {
     pub tls_files: Vec<&'static str>,
     pub has_ipv4_pool: bool,
     pub has_ipv6_pool: bool,
+    pub flannel_mtu: u16,
 }
 
 impl Facts<'_> {
@@ -44,6 +45,7 @@ impl Facts<'_> {
         let mut values = Values::from([
             ("ASSIGN_IPV4", self.has_ipv4_pool.to_string()),
             ("ASSIGN_IPV6", self.has_ipv6_pool.to_string()),
+            ("FLANNEL_MTU", self.flannel_mtu.to_string()),
             ("KUBECONFIG_FILENAME", brand.kubeconfig()),
             ("KUBECONFIG_FILEPATH", on_host(brand.kubeconfig())),
             ("KUBERNETES_NODE_NAME", self.node_name.to_owned()),

@@ -17,7 +17,8 @@ use crate::settings::{clean, variable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn datastore(api: &Api, pools: &Pools, tls: &EtcdTls) -> Result<(), Error> {
+/// With no `pools`, etcd's settings are only checked.
+pub async fn datastore(api: &Api, pools: Option<&Pools>, tls: &EtcdTls) -> Result<(), Error> {
     let store = match variable("DATASTORE_TYPE").as_deref().unwrap_or("kubernetes") {
         "kubernetes" => {
             let client = api.client()?;
@@ -33,7 +34,10 @@ pub async fn datastore(api: &Api, pools: &Pools, tls: &EtcdTls) -> Result<(), Er
             });
         }
     };
-    pools.create_missing(&store).await
+    match pools {
+        Some(pools) => pools.create_missing(&store).await,
+        None => Ok(()),
+    }
 }
 
 fn etcd_settings(tls: &EtcdTls) -> Result<EtcdSettings, Error> {
