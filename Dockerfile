@@ -4,7 +4,7 @@ ARG RUST_IMAGE=rust:1.95-bookworm
 
 FROM scratch AS empty
 LABEL org.opencontainers.image.title=Tortie org.opencontainers.image.licenses=Apache-2.0
-ENV PATH=/opt/cni/bin
+ENV PATH=/usr/local/bin:/opt/cni/bin
 ENTRYPOINT ["/opt/cni/bin/install-cni"]
 
 FROM empty AS prebuilt

@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
-DIST_PACKAGES := tortie install-cni cni-conformance
+DIST_PACKAGES := tortie install-cni tortie-node tortiectl cni-conformance
 DIST := $(CURDIR)/dist/bin
 DEBUG := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/debug
 # Most tests wait on the kernel or a server, so more of them than there are cores can run at once.

@@ -37,8 +37,17 @@ data:
   CNI_NET_DIR: "/etc/cni/net.d"
   CNI_NETWORK_CONFIG_FILE: /etc/tortie/conflist
   CALICO_CNI_SERVICE_ACCOUNT: tortie-plugin
+  TORTIE_POLICY: "enforce"
+  TORTIE_ROUTING: "true"
+  USE_POD_CIDR: "false"
+  CALICO_IPV4POOL_VXLAN: Always
+  CALICO_IPV4POOL_IPIP: Never
+  CALICO_IPV6POOL_VXLAN: Always
+  CALICO_IPV4POOL_BLOCK_SIZE: "26"
+  CALICO_IPV6POOL_BLOCK_SIZE: "122"
+  TORTIE_TUNNEL_CHECKSUM_OFFLOAD: "true"
 ---
-# Followed by the sidecar as it changes.
+# Followed by the sidecar as it changes. A pod takes the second if it has the agent, so that no node demands one too early.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -77,6 +86,67 @@ data:
         }
       ]
     }
+  conflist-with-agent: |
+    {
+      "cniVersion": "1.0.0",
+      "name": "k8s-pod-network",
+      "plugins": [
+        {
+          "capabilities": {
+            "portMappings": true
+          },
+          "datastore_type": "__DATASTORE_TYPE__",
+          "ipam": {
+            "assign_ipv4": "__ASSIGN_IPV4__",
+            "assign_ipv6": "__ASSIGN_IPV6__",
+            "type": "tortie-ipam"
+          },
+          "kubernetes": {
+            "kubeconfig": "__KUBECONFIG_FILEPATH__"
+          },
+          "mtu": 0,
+          "nodename": "__KUBERNETES_NODE_NAME__",
+          "policy": {
+            "type": "k8s"
+          },
+          "require_agent": true,
+          "require_mtu_file": true,
+          "type": "tortie"
+        }
+      ]
+    }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tortie-agent
+  labels:
+    app.kubernetes.io/name: tortie
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes/status, pods/status]
+    verbs: [patch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies, servicecidrs]
+    verbs: [get, list, watch]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [globalnetworkpolicies, networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [clusterinformations, felixconfigurations, ipamconfigs, ipamconfigurations, ippools, ipreservations]
+    verbs: [get, list, watch]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [ippools]
+    verbs: [create]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [blockaffinities, ipamblocks, ipamhandles]
+    verbs: [get, list, watch, create, update, delete]
 ---
 # It creates what is missing, and has no right to change or delete a CRD or a pool.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -128,6 +198,21 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: tortie-agent
+  labels:
+    app.kubernetes.io/name: tortie
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tortie-agent
+subjects:
+  - kind: ServiceAccount
+    name: tortie
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: tortie
   labels:
     app.kubernetes.io/name: tortie
@@ -158,6 +243,18 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: tortie-agent
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: tortie
   namespace: "kube-system"
   labels:
@@ -180,6 +277,22 @@ rules:
     resources: [configmaps]
     resourceNames: [kubeadm-config, kube-proxy]
     verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tortie-agent
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: tortie
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tortie-agent
+subjects:
+  - kind: ServiceAccount
+    name: tortie
+    namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -234,6 +347,8 @@ spec:
         app.kubernetes.io/name: tortie
       annotations:
         tortie/settings-checksum: "18037374cff533d4ca23cfbec580fdd717b48742a99ddf708f94520770857199"
+        tortie/agent-checksum: "f04c01ed055b910eca22ac0956c8199aa9b99f704a13172324d5e59c5b4ed20e"
+        kubectl.kubernetes.io/default-container: agent
     spec:
       serviceAccountName: tortie
       hostNetwork: true
@@ -253,6 +368,8 @@ spec:
           env:
             - {name: KUBERNETES_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: PREPARE_DATASTORE, value: "true"}
+            - {name: CREATE_POOLS, value: "false"}
+            - {name: CNI_NETWORK_CONFIG_FILE, value: /etc/tortie/conflist-with-agent}
             - {name: SLEEP, value: "false"}
             # The sidecar renews the token. If you remove the sidecar, remove this too.
             - {name: CNI_TOKEN_LIFETIME, value: 24h}
@@ -268,19 +385,61 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # The CNI folders are not always root's.
               add: [DAC_OVERRIDE]
           volumeMounts:
             - {name: cni-bin, mountPath: /host/opt/cni/bin}
             - {name: cni-conf, mountPath: /host/etc/cni/net.d}
             - {name: template, mountPath: /etc/tortie, readOnly: true}
       containers:
+        - name: agent
+          envFrom:
+            - configMapRef: {name: tortie-settings}
+          env:
+            - {name: NODENAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: TORTIE_LISTEN, value: "127.0.0.1:9641"}
+            - {name: TORTIE_HOST_ROOT, value: /host}
+          ports:
+            - {name: metrics, containerPort: 9641}
+          # Asked often at first, so that a rollout does not wait out the slower probes.
+          startupProbe:
+            httpGet: {host: "127.0.0.1", port: 9641, path: /livez}
+            periodSeconds: 1
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {host: "127.0.0.1", port: 9641, path: /readyz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {host: "127.0.0.1", port: 9641, path: /livez}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          command: [/usr/local/bin/tortie-node]
+          terminationMessagePolicy: FallbackToLogsOnError
+          image: "localhost/tortie:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            requests:
+              cpu: 25m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/tortie}
+            # The container's own /proc/sys is read-only.
+            - {name: net-sysctls, mountPath: /host/proc/sys/net}
+            - {name: network-manager, mountPath: /host/etc/NetworkManager/conf.d}
         - name: sidecar
           envFrom:
             - configMapRef: {name: tortie-settings}
           env:
             - {name: KUBERNETES_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: STATUS_FILE, value: /status/sidecar}
+            - {name: CNI_NETWORK_CONFIG_FILE, value: /etc/tortie/conflist-with-agent}
           readinessProbe:
             exec:
               command: [/opt/cni/bin/install-cni, ready]
@@ -297,7 +456,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # The CNI folders are not always root's.
               add: [DAC_OVERRIDE]
           volumeMounts:
             - {name: cni-bin, mountPath: /host/opt/cni/bin}
@@ -309,6 +467,12 @@ spec:
           hostPath: {path: "/opt/cni/bin", type: DirectoryOrCreate}
         - name: cni-conf
           hostPath: {path: "/etc/cni/net.d", type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: "/var/lib/tortie", type: DirectoryOrCreate}
+        - name: net-sysctls
+          hostPath: {path: /proc/sys/net, type: Directory}
+        - name: network-manager
+          hostPath: {path: /etc/NetworkManager/conf.d, type: DirectoryOrCreate}
         - name: template
           configMap: {name: tortie-template}
         - name: status

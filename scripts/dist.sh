@@ -23,3 +23,4 @@ done
 for name in tortie-ipam calico calico-ipam; do
   [ ! -e dist/bin/tortie ] || ln -sf tortie "dist/bin/$name"
 done
+[ ! -e dist/bin/tortiectl ] || ln -sf tortiectl dist/bin/kubectl-tortie

@@ -20,5 +20,5 @@ mkdir -p "$folder"
 render tortie.yaml 'Tortie, with the Kubernetes API as its datastore.'
 render tortie-etcd.yaml 'Tortie, with etcd as its datastore. Set ETCD_ENDPOINTS below before you apply it.' \
   --set datastore=etcd --set 'etcd.endpoints={https://etcd.invalid:2379}'
-render tortie-uninstall.yaml "Takes Tortie's files off every node, in place of the DaemonSet that installed them." \
+render tortie-uninstall.yaml "Takes Tortie's files, routes, tunnels and rules off every node, in place of the DaemonSet that put them there." \
   --set uninstall=true --show-only templates/daemonset.yaml

@@ -10,6 +10,7 @@ fi
 
 reference=(bandwidth host-local loopback portmap tuning)
 on_nodes=(install-cni tortie tortie-ipam calico calico-ipam "${reference[@]}")
+in_image_only=(tortie-node tortiectl kubectl-tortie)
 
 for plugin in "${reference[@]}"; do
   cp --remove-destination ".tools/cni/$plugin" dist/bin/
@@ -17,8 +18,9 @@ done
 
 root=dist/image-root
 rm -rf $root
-mkdir -p $root/opt/cni/bin $root/licenses
+mkdir -p $root/opt/cni/bin $root/usr/local/bin $root/licenses
 cp -P "${on_nodes[@]/#/dist/bin/}" $root/opt/cni/bin/
+cp -P "${in_image_only[@]/#/dist/bin/}" $root/usr/local/bin/
 cp LICENSE deploy/NOTICE $root/licenses/
 # The commands that Calico's manifests run, today and before v3.16.
 ln -s install-cni $root/opt/cni/bin/install

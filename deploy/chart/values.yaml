@@ -1,3 +1,6 @@
+# Who routes between nodes: tortie; canal, where flannel does; or policy-only, where anything else routes the nodes' pod CIDRs.
+provider: tortie
+
 # Where addresses are booked: kubernetes or etcd.
 datastore: kubernetes
 
@@ -12,6 +15,44 @@ etcd:
 pool:
   ipv4: ""
   ipv6: ""
+  # Pods take their addresses from their Node's podCIDRs, as they always do under canal and policy-only.
+  usePodCidr: false
+  # The rest shapes the pools when the agent creates them. It changes no pool that exists.
+  # vxlan, vxlan-cross-subnet, ipip, ipip-cross-subnet or direct. Where IPv4 takes IPIP, IPv6 takes VXLAN.
+  mode: vxlan
+  # true, false, or auto: for IPv4 and for private IPv6 ranges.
+  natOutgoing: auto
+  blockSize:
+    ipv4: 26
+    ipv6: 122
+
+agent:
+  # Turn it off where Calico's or flannel's agent stays, and only the plugin is to change.
+  enabled: true
+  # What becomes of a packet that NetworkPolicy forbids: enforce, audit or "off".
+  policy: enforce
+  # How the node's address is found, such as interface=eth.* or cidr=10.0.0.0/8. Unset, it is the Node's InternalIP.
+  addressDetection:
+    ipv4: ""
+    ipv6: ""
+  # Turn it off where a network card or its driver corrupts tunnelled packets.
+  checksumOffload: true
+  # Where the probes and the metrics are served. 0.0.0.0 or :: opens them to the network.
+  metrics:
+    address: 127.0.0.1
+    port: 9641
+  # Keeps NetworkManager off Tortie's links. Turn it off where the host's /etc is read-only.
+  networkManager: true
+  # More variables, by name.
+  env: {}
+  resources:
+    requests:
+      cpu: 25m
+      memory: 32Mi
+
+flannel:
+  # Where flannel writes subnet.env, from which canal takes its MTU.
+  runDir: /run/flannel
 
 image:
   registry: localhost
@@ -32,15 +73,15 @@ cni:
   confDir: /etc/cni/net.d
   # Other folders in which the runtime finds plugins. They are only read.
   searchDirs: []
-  # Runtimes use the config whose name sorts first.
-  confName: 10-tortie.conflist
+  # Runtimes use the config whose name sorts first. Unset, it is 10-tortie.conflist, or under canal 10-canal.conflist.
+  confName: ""
   # With 1.1.0 a datastore outage turns nodes NotReady.
   version: 1.0.0
-  # 0 takes the uplink's.
+  # 0 takes the agent's, flannel's or the uplink's.
   mtu: 0
   # More keys for Tortie's entry in the config.
   settings: {}
-  # The plugins that run after Tortie.
+  # The plugins that run after Tortie. The agent maps host ports itself, so with it portmap is left out.
   chain:
     - type: portmap
       capabilities:
@@ -56,6 +97,7 @@ uninstall: false
 nodeSelector:
   kubernetes.io/os: linux
 maxUnavailable: 10%
+# Of each container but the agent.
 resources:
   requests:
     cpu: 10m

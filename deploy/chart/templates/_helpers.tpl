@@ -27,21 +27,29 @@ subjects:
     namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 
-{{/* What every container has. */}}
-{{- define "tortie.container" -}}
+{{- define "tortie.image" -}}
 {{- with .Values.image -}}
 image: {{ printf "%s/%s:%s" (trimSuffix "/" .registry) .repository (.tag | default $.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
-resources:
-  {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}
+
+{{/* A container's rights, given the one capability that it keeps. */}}
+{{- define "tortie.securityContext" -}}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
-    # The CNI folders are not always root's.
-    add: [DAC_OVERRIDE]
+    add: [{{ . }}]
+{{- end }}
+
+{{/* What each of install-cni's containers has. The CNI folders are not always root's. */}}
+{{- define "tortie.container" -}}
+{{ include "tortie.image" . }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+{{ include "tortie.securityContext" "DAC_OVERRIDE" }}
 {{- end }}
 
 {{/* The installer's view of the host. Each folder is under /host, so that none hides another. */}}
@@ -56,13 +64,16 @@ securityContext:
 {{- if eq .Values.datastore "etcd" }}
 - {name: etcd-tls, mountPath: /calico-secrets, readOnly: true}
 {{- end }}
+{{- if eq .Values.provider "canal" }}
+- {name: flannel, mountPath: /run/flannel, readOnly: true}
+{{- end }}
 {{- if not .Values.sidecar.enabled }}
 - {name: plugin-token, mountPath: /plugin-token, readOnly: true}
 {{- end }}
 {{- end }}
 {{- end }}
 
-{{/* install-cni's variables. */}}
+{{/* The variables that install-cni and the agent share, then install-cni's own. */}}
 {{- define "tortie.settings" -}}
 {{- if eq .Values.datastore "etcd" -}}
 DATASTORE_TYPE: etcdv3
@@ -77,7 +88,8 @@ CALICO_IPV6POOL_CIDR: {{ .Values.pool.ipv6 | quote }}
 KUBERNETES_SERVICE_HOST: {{ .Values.apiServer.host | quote }}
 KUBERNETES_SERVICE_PORT: {{ .Values.apiServer.port | quote }}
 {{- end }}
-CNI_CONF_NAME: {{ .Values.cni.confName | quote }}
+{{- /* flannel's own config, 10-flannel.conflist, must sort after ours. */}}
+CNI_CONF_NAME: {{ .Values.cni.confName | default (eq .Values.provider "canal" | ternary "10-canal.conflist" "10-tortie.conflist") | quote }}
 CNI_NET_DIR: {{ .Values.cni.confDir | quote }}
 CNI_NETWORK_CONFIG_FILE: /etc/tortie/conflist
 {{- with .Values.cni.searchDirs }}
@@ -86,8 +98,10 @@ CNI_SEARCH_DIRS: {{ printf "/host/search%s" (join ":/host/search" .) | quote }}
 CALICO_CNI_SERVICE_ACCOUNT: tortie-plugin
 {{- end }}
 
-{{/* The network config, with install-cni's placeholders. */}}
+{{/* The network config, with install-cni's placeholders: (list $ WITH_AGENT). */}}
 {{- define "tortie.conflist" -}}
+{{- $withAgent := last . }}
+{{- with first . }}
 {{- $entry := dict
   "type" "tortie"
   "nodename" "__KUBERNETES_NODE_NAME__"
@@ -102,6 +116,29 @@ CALICO_CNI_SERVICE_ACCOUNT: tortie-plugin
 {{- $_ := set $entry . (printf "__%s__" (upper .)) }}
 {{- end }}
 {{- end }}
-{{- $plugins := prepend .Values.cni.chain (mergeOverwrite $entry .Values.cni.settings) }}
-{{- toPrettyJson (dict "cniVersion" .Values.cni.version "name" "k8s-pod-network" "plugins" $plugins) }}
+{{- if include "tortie.usesPodCidr" . }}
+{{- $_ := set $entry.ipam "ranges" (list (list (dict "subnet" "usePodCidr")) (list (dict "subnet" "usePodCidrIPv6"))) }}
+{{- end }}
+{{- if and (eq .Values.provider "canal") (not .Values.cni.mtu) }}
+{{- $_ := set $entry "mtu" "__FLANNEL_MTU__" }}
+{{- end }}
+{{- if $withAgent }}
+{{- $_ := set $entry "capabilities" (dict "portMappings" true) }}
+{{- $_ := set $entry "require_mtu_file" (eq .Values.provider "tortie") }}
+{{- $_ := set $entry "require_agent" (eq (include "tortie.policy" .) "enforce") }}
+{{- end }}
+{{- $plugins := list (mergeOverwrite $entry .Values.cni.settings) }}
+{{- range .Values.cni.chain }}
+{{- if not (and $withAgent (eq .type "portmap")) }}
+{{- $plugins = append $plugins . }}
+{{- end }}
+{{- end }}
+{{- $list := dict "cniVersion" .Values.cni.version "name" "k8s-pod-network" "plugins" $plugins }}
+{{- toPrettyJson $list | replace "\"__FLANNEL_MTU__\"" "__FLANNEL_MTU__" }}
+{{- end }}
+{{- end }}
+
+{{/* Empty for no. */}}
+{{- define "tortie.usesPodCidr" -}}
+{{- if or .Values.pool.usePodCidr (ne .Values.provider "tortie") }}true{{ end }}
 {{- end }}

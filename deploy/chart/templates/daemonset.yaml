@@ -1,3 +1,4 @@
+{{- $agent := .Values.agent.enabled }}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "tortie.metadata" (list . "tortie") }}
@@ -16,8 +17,12 @@ spec:
       {{- if not .Values.uninstall }}
       annotations:
         tortie/settings-checksum: {{ include "tortie.settings" . | sha256sum | quote }}
+        {{- if $agent }}
+        tortie/agent-checksum: {{ include "tortie.agentSettings" . | sha256sum | quote }}
+        kubectl.kubernetes.io/default-container: agent
+        {{- end }}
         {{- if not .Values.sidecar.enabled }}
-        tortie/template-checksum: {{ include "tortie.conflist" . | sha256sum | quote }}
+        tortie/template-checksum: {{ include "tortie.conflist" (list . $agent) | sha256sum | quote }}
         {{- end }}
       {{- end }}
     spec:
@@ -53,6 +58,12 @@ spec:
           env:
             - {name: KUBERNETES_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: PREPARE_DATASTORE, value: "true"}
+            {{- if or $agent (include "tortie.usesPodCidr" .) }}
+            - {name: CREATE_POOLS, value: "false"}
+            {{- end }}
+            {{- if $agent }}
+            - {name: CNI_NETWORK_CONFIG_FILE, value: /etc/tortie/conflist-with-agent}
+            {{- end }}
             - {name: SLEEP, value: "false"}
             {{- if .Values.sidecar.enabled }}
             # The sidecar renews the token. If you remove the sidecar, remove this too.
@@ -65,7 +76,17 @@ spec:
           {{- include "tortie.container" . | nindent 10 }}
           volumeMounts:
             {{- include "tortie.mounts" . | nindent 12 }}
+        {{- if and $agent .Values.uninstall }}
+        - name: uninstall-agent
+          args: [uninstall]
+          env:
+            - {name: TORTIE_HOST_ROOT, value: /host}
+          {{- include "tortie.agentContainer" . | nindent 10 }}
+        {{- end }}
       containers:
+        {{- if and $agent (not .Values.uninstall) }}
+        {{- include "tortie.agent" . | nindent 8 }}
+        {{- end }}
         {{- if and .Values.sidecar.enabled (not .Values.uninstall) }}
         - name: sidecar
           envFrom:
@@ -73,6 +94,9 @@ spec:
           env:
             - {name: KUBERNETES_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: STATUS_FILE, value: /status/sidecar}
+            {{- if $agent }}
+            - {name: CNI_NETWORK_CONFIG_FILE, value: /etc/tortie/conflist-with-agent}
+            {{- end }}
           readinessProbe:
             exec:
               command: [/opt/cni/bin/install-cni, ready]
@@ -82,7 +106,7 @@ spec:
           volumeMounts:
             {{- include "tortie.mounts" . | nindent 12 }}
             - {name: status, mountPath: /status}
-        {{- else }}
+        {{- else if or .Values.uninstall (not $agent) }}
         - name: idle
           args: [idle]
           {{- include "tortie.container" . | nindent 10 }}
@@ -92,9 +116,16 @@ spec:
           hostPath: {path: {{ .Values.cni.binDir | quote }}, type: DirectoryOrCreate}
         - name: cni-conf
           hostPath: {path: {{ .Values.cni.confDir | quote }}, type: DirectoryOrCreate}
+        {{- if $agent }}
+        {{- include "tortie.agentVolumes" . | nindent 8 }}
+        {{- end }}
         {{- if not .Values.uninstall }}
         - name: template
           configMap: {name: tortie-template}
+        {{- if eq .Values.provider "canal" }}
+        - name: flannel
+          hostPath: {path: {{ .Values.flannel.runDir | quote }}, type: DirectoryOrCreate}
+        {{- end }}
         {{- range $index, $_ := .Values.cni.searchDirs }}
         - name: cni-search-{{ $index }}
           hostPath: {path: {{ quote . }}, type: Directory}

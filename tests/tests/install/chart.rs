@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tortie_tests::{output_with_input, run, scratch, search_path, tool, workspace};
 
 /// The rendered objects, or Helm's complaint.
-fn render(values: &Value) -> Result<Vec<Value>, String> {
+pub fn render(values: &Value) -> Result<Vec<Value>, String> {
     let mut helm = Command::new(tool("helm"));
     helm.args(["template", "--include-crds", "--values=-", "--namespace=net"]).arg(workspace().join("deploy/chart"));
     let output = output_with_input(&mut helm, values.to_string().as_bytes());
@@ -17,7 +17,7 @@ fn render(values: &Value) -> Result<Vec<Value>, String> {
     Ok(serde_saphyr::from_multiple(&String::from_utf8(output.stdout).unwrap()).unwrap())
 }
 
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap()
 }
 
@@ -39,7 +39,7 @@ fn the_daemonset_runs_this_version_on_every_node_before_it_has_a_network() {
     assert_eq!(set["updateStrategy"]["type"], "RollingUpdate");
     assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
     assert_eq!([&pod["hostNetwork"], &pod["priorityClassName"]], [&json!(true), &json!("system-node-critical")]);
-    for container in [&pod["initContainers"][0], &pod["containers"][0]] {
+    for container in [&pod["initContainers"][0], &pod["containers"][0], &pod["containers"][1]] {
         assert_eq!(container["image"], concat!("registry.test:5000/tortie:", env!("CARGO_PKG_VERSION")));
     }
 }
@@ -70,6 +70,12 @@ fn a_bad_value_is_refused_by_name() {
         (json!({"pool": {"ipv4": "10.244.0.0"}}), "ipv4"),
         (json!({"apiServer": {"host": "https://api"}}), "host"),
         (json!({"cni": {"binDir": "bin"}}), "binDir"),
+        (json!({"provider": "flannel"}), "provider"),
+        (json!({"pool": {"mode": "bgp"}}), "mode"),
+        (json!({"pool": {"blockSize": {"ipv4": 8}}}), "blockSize"),
+        (json!({"agent": {"policy": true}}), "policy"),
+        (json!({"agent": {"addressDetection": {"ipv4": "eth0"}}}), "addressDetection"),
+        (json!({"agent": null, "pool": {"blockSize": null}}), "--reset-then-reuse-values"),
     ] {
         let complaint = render(&values).unwrap_err();
         assert!(complaint.contains(name), "{complaint}");

@@ -57,6 +57,14 @@ fn racing_nodes_create_the_missing_crds_and_the_clusters_pools_once() {
 
     put_config_map(&api, "kube-proxy", "clusterCIDR: 10.9.0.0/16");
     put_config_map(&api, "kubeadm-config", "networking:\n  podSubnet: 10.244.0.0/16,fd00:244::/56\n");
+    // Beside the agent, which checks a pool against the nodes' and the Services' ranges before it creates one.
+    let mut with_agent = ["e", "f"].map(|pod| init_container(&api, pod));
+    for node in &mut with_agent {
+        node.set("CREATE_POOLS", "false");
+    }
+    at_once(&with_agent, Installer::install);
+    assert!(pools(&Objects::Kubernetes(&api)).is_empty());
+    assert_eq!(with_agent[0].config(CONFIG)["plugins"][0]["ipam"]["assign_ipv6"], "true");
     at_once(&nodes, Installer::install);
 
     assert_eq!(pools(&Objects::Kubernetes(&api)), ["10.244.0.0/16", "fd00:244::/56"]);

@@ -5,6 +5,7 @@
 mod binaries;
 mod calico;
 mod chart;
+mod chart_agent;
 mod config;
 mod crashes;
 mod credentials;

@@ -21,6 +21,8 @@ fn assert_networks_pods(folder: &Path, chain: &[&str]) {
     install.env("SLEEP", "false").env("CNI_NETWORK_CONFIG", template("tortie", chain).to_string());
     run(install.arg("--bin-dir").arg(host.path("host/bin")).arg("--conf-dir").arg(host.path("host/conf")));
 
+    assert!(["tortie-node", "tortiectl"].iter().all(|name| !host.path("host/bin").join(name).exists()));
+
     let pods = [node.sandbox(), node.sandbox()];
     let add = |pod| node.cnitool("add", &host.config(CONFIG), pod).env("CNI_PATH", host.path("host/bin")).run().ip();
     let addresses = pods.each_ref().map(add);
@@ -34,6 +36,7 @@ fn the_archive_matches_its_checksums_and_networks_pods() {
     let (archive, unpacked) = (workspace().join(format!("dist/{name}.tar.gz")), scratch("archive"));
     shell(&workspace().join("dist"), r#"sha256sum --check "$1.sha256""#, &archive);
     shell(unpacked.path(), r#"tar -xf "$1"; cd tortie-*; sha256sum --check SHA256SUMS"#, &archive);
+    shell(&unpacked.path().join(&name), "./tortie-node --version; ./kubectl-tortie --version", &archive);
     assert_networks_pods(&unpacked.path().join(name), &["portmap"]);
 }
 
@@ -57,6 +60,9 @@ fn the_image_is_under_25_mb_and_every_command_in_it_runs_with_nothing_else() {
     };
     for path in ["/opt/cni/bin/install-cni", "/opt/cni/bin/install", "/install-cni.sh"] {
         assert!(run(in_image(path).arg("--version")).starts_with("install-cni"));
+    }
+    for name in ["tortie-node", "tortiectl", "kubectl-tortie"] {
+        assert!(run(in_image(&format!("/usr/local/bin/{name}")).arg("--version")).contains(env!("CARGO_PKG_VERSION")));
     }
     for name in Installer::REFERENCE_PLUGINS.iter().chain(&["tortie", "tortie-ipam", "calico", "calico-ipam"]) {
         assert!(run(in_image(&format!("/opt/cni/bin/{name}")).env("CNI_COMMAND", "VERSION")).contains("1.0.0"));
