@@ -38,6 +38,11 @@ impl Pod {
         Self { container_id, ifname: "eth0".to_owned(), netns, kubernetes: None, host: host.clone() }
     }
 
+    /// A sandbox that a real runtime made.
+    pub(crate) fn existing(host: &Host, netns: String) -> Self {
+        Self { container_id: String::new(), ifname: "eth0".to_owned(), netns, kubernetes: None, host: host.clone() }
+    }
+
     /// The same sandbox, for another attachment.
     pub fn interface(&self, ifname: &str) -> Self {
         Self { ifname: ifname.to_owned(), ..self.clone() }

@@ -1,11 +1,16 @@
 #!/bin/sh
-# The first process of a test node: boot.sh KUBECONFIG ADDRESS. It has namespaces of its own, and everything on the
-# node ends with it.
+# The first process of a test node: boot.sh KUBECONFIG ADDRESSES [KUBE-PROXY FLAG...]. It has namespaces of its own,
+# and everything on the node ends with it.
 set -eu
 [ $$ = 1 ]
 machine=/var/lib/machine
 
+# The test can write to the host's /run/flannel, so that one folder is carried over.
+mkdir -p /run/flannel $machine/flannel
+mount --bind /run/flannel $machine/flannel
 mount -t tmpfs tmpfs /run
+mkdir /run/flannel
+mount --bind $machine/flannel /run/flannel
 
 # Overlays let the node add folders here without touching the real ones.
 for top in etc opt; do
@@ -56,6 +61,8 @@ containerd --config $machine/containerd.toml >/var/log/containerd.log 2>&1 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done
 for image in "$machine"/images/*; do ctr --namespace k8s.io images import "$image"; done
 kubelet --config $machine/kubelet.json --kubeconfig "$1" --node-ip "$2" >/var/log/kubelet.log 2>&1 &
+kubeconfig=$1
+shift 2
 # Left to itself, kube-proxy would resize the whole machine's conntrack table.
-kube-proxy --kubeconfig "$1" --conntrack-max-per-core 0 --oom-score-adj 0 >/var/log/kube-proxy.log 2>&1 &
+kube-proxy --kubeconfig "$kubeconfig" --conntrack-max-per-core 0 --oom-score-adj 0 "$@" >/var/log/kube-proxy.log 2>&1 &
 wait

@@ -1,14 +1,17 @@
 //! A Kubernetes node: containerd, the kubelet and kube-proxy, in a container of their own.
 
 use std::fs;
+use std::net::IpAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use super::cgroup::Cgroup;
 use super::image::{BUSYBOX, busybox_image};
-use crate::{Daemon, Host, run, workspace};
+use super::{POD_RANGES, addresses_of};
+use crate::{Daemon, Host, Inspect, Pod, run, workspace};
 
 /// Joins the cgroups in `$CGROUPS`, and only then makes one the root of a new cgroup namespace.
 const ENTER: &str = r#"for list in $CGROUPS; do echo $$ >"$list"; done
@@ -69,10 +72,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub(super) fn boot(host: Host, gateway: &Host, kubeconfig: &Path, runtime: &Runtime, images: &[PathBuf]) -> Self {
-        // kubeadm demands forwarding, and a Service's address needs some route before kube-proxy can rewrite it.
-        host.run("echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding");
-        host.run(&format!("ip route add default via {}", gateway.address()));
+    pub(super) fn boot(host: Host, kubeconfig: &Path, runtime: &Runtime, images: &[PathBuf], proxy_mode: &str) -> Self {
         host.write("/var/lib/machine/containerd.toml", runtime.config());
         host.write("/var/lib/machine/kubelet.json", kubelet_config().to_string());
         let image_dir = host.path("/var/lib/machine/images");
@@ -85,13 +85,40 @@ impl Machine {
         let cgroup = Cgroup::new();
         let mut command = host.command("sh");
         command.env("CGROUPS", cgroup.member_lists().collect::<Vec<_>>().join(" ")).args(["-ec", ENTER, "sh"]);
-        command.arg(workspace().join("tests/src/cluster/boot.sh")).arg(kubeconfig).arg(host.address().to_string());
+        command.arg(workspace().join("tests/src/cluster/boot.sh")).arg(kubeconfig);
+        command.arg(addresses_of(&host).map(|address| address.to_string()).join(","));
+        command.args(["--proxy-mode", proxy_mode, "--cluster-cidr", &POD_RANGES.join(",")]);
         Self { init: host.spawn(command), _cgroup: cgroup, host }
     }
 
     /// Where the test finds a file that the node has under `/etc/cni`, `/opt/cni`, `/var/lib` or `/var/log`.
     pub fn path(&self, path: &str) -> PathBuf {
         disk_path(&self.host, path)
+    }
+
+    pub fn addresses(&self) -> [IpAddr; 2] {
+        addresses_of(&self.host)
+    }
+
+    /// The process of the agent that this node's kubelet runs, as the test's PID namespace numbers it.
+    pub fn agent_pid(&self) -> Option<Pid> {
+        let netns = fs::read_link(self.host.netns()).unwrap();
+        fs::read_dir("/proc").unwrap().flatten().find_map(|process| {
+            let is_here = fs::read_link(process.path().join("ns/net")).ok()? == netns;
+            let is_agent = is_here && fs::read_to_string(process.path().join("comm")).ok()? == "tortie-node\n";
+            process.file_name().to_str()?.parse().ok().filter(|_| is_agent).map(Pid::from_raw)
+        })
+    }
+
+    /// The sandbox that has this address.
+    pub(super) fn sandbox(&self, address: &str) -> Option<Pod> {
+        let folder = fs::read_dir(format!("/proc/{}/root/run/netns", self.init.pid())).ok()?;
+        let mut pods = folder.flatten().map(|entry| Pod::existing(&self.host, entry.path().display().to_string()));
+        // Other sandboxes may be coming or going.
+        pods.find(|pod| {
+            let shown = pod.exec("ip".as_ref()).args(["address", "show", "to", address]).output().unwrap();
+            !shown.stdout.is_empty()
+        })
     }
 
     pub(super) fn init(&mut self) -> &mut Daemon {

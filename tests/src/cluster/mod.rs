@@ -1,4 +1,4 @@
-//! A whole Kubernetes cluster with RBAC on and no network plugin, on a LAN with no route out.
+//! A whole dual-stack Kubernetes cluster with RBAC on and no network plugin, on subnets with no route out.
 
 mod cgroup;
 mod image;
@@ -8,13 +8,19 @@ mod pods;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use image::{BUSYBOX, pack_image, tortie_image};
 pub use machine::{Machine, Runtime};
 use serde_json::{Value, json};
 
-use crate::{ApiServer, Daemon, Host, Lan, User, run, run_with_input, wait_until};
+pub use crate::network::{Subnet, addresses_of};
+use crate::{ApiServer, Daemon, Host, Network, User, merged, run, run_with_input, wait_until, workspace};
+
+/// Each node's pod CIDRs come from these.
+pub const POD_RANGES: [&str; 2] = ["10.244.0.0/16", "fd00:244::/56"];
+const SERVICE_RANGES: &str = "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112";
 
 /// Two clusters at once would starve a small machine.
 static TURN: Mutex<()> = Mutex::new(());
@@ -23,7 +29,10 @@ pub struct Cluster {
     pub nodes: Vec<Machine>,
     controllers: [Daemon; 2],
     pub api: ApiServer,
-    lan: Lan,
+    /// kube-proxy's, on nodes added from now on.
+    pub proxy_mode: &'static str,
+    outside: Host,
+    network: Network,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -38,27 +47,33 @@ impl Cluster {
             return None;
         }
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let lan = Lan::new();
-        let flags = ["--allow-privileged", "--kubelet-preferred-address-types=InternalIP"];
-        let api = ApiServer::start_with(lan.hub(), &flags);
+        let network = Network::new();
+        let (hub, outside) = (&network.router, network.join("outside", Subnet::Outside));
+        let flags = ["--allow-privileged", "--kubelet-preferred-address-types=InternalIP", SERVICE_RANGES];
+        let api = ApiServer::start_with(hub, &flags);
         let controller = |program: &str| {
-            let mut command = lan.hub().command(program);
+            let mut command = hub.command(program);
             command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]).arg(api.kubeconfig(User::Admin));
             command
         };
         let mut manager = controller("kube-controller-manager");
         manager.args(["--node-monitor-period=1s", "--flex-volume-plugin-dir=/var/lib/volume-plugins"]);
+        manager.args(["--allocate-node-cidrs", "--cluster-cidr", &POD_RANGES.join(","), SERVICE_RANGES]);
         manager.arg("--root-ca-file").arg(api.authority().ca_file());
         manager.arg("--service-account-private-key-file").arg(&api.identity().key_file);
-        let controllers = [lan.hub().spawn(manager), lan.hub().spawn(controller("kube-scheduler"))];
-        Some(Self { nodes: Vec::new(), controllers, api, lan, _turn: turn })
+        let controllers = [hub.spawn(manager), hub.spawn(controller("kube-scheduler"))];
+        Some(Self { nodes: Vec::new(), controllers, api, proxy_mode: "iptables", outside, network, _turn: turn })
     }
 
     /// Adds nodes that have these images, and waits until they have registered and pods can be created.
     pub fn add_nodes(&mut self, names: &[&str], runtime: &Runtime, images: &[PathBuf]) {
-        for name in names {
-            let kubeconfig = self.api.kubeconfig(User::Admin);
-            self.nodes.push(Machine::boot(self.lan.join(name), self.lan.hub(), &kubeconfig, runtime, images));
+        self.add_nodes_on(&names.iter().map(|name| (*name, Subnet::Near)).collect::<Vec<_>>(), runtime, images);
+    }
+
+    pub fn add_nodes_on(&mut self, nodes: &[(&str, Subnet)], runtime: &Runtime, images: &[PathBuf]) {
+        for (name, subnet) in nodes {
+            let (host, kubeconfig) = (self.network.join(name, *subnet), self.api.kubeconfig(User::Admin));
+            self.nodes.push(Machine::boot(host, &kubeconfig, runtime, images, self.proxy_mode));
         }
         let exists = |path: &str| self.api.request("GET", path, &Value::Null).0 == 200;
         for node in &mut self.nodes {
@@ -68,9 +83,14 @@ impl Cluster {
         self.controllers[0].wait_until("to start", || exists("/api/v1/namespaces/default/serviceaccounts/default"));
     }
 
-    /// The control plane's host.
+    /// The control plane's host, which also routes between the subnets.
     pub fn hub(&self) -> &Host {
-        self.lan.hub()
+        &self.network.router
+    }
+
+    /// A host that reaches the nodes, and has no route to pods.
+    pub fn outside(&self) -> &Host {
+        &self.outside
     }
 
     #[track_caller]
@@ -85,8 +105,22 @@ impl Cluster {
 
     #[track_caller]
     pub fn helm(&self, arguments: &[&str]) -> String {
+        run(self.helm_command().args(arguments))
+    }
+
+    /// Installs the chart, or upgrades it, with these values. The pool is [`POD_RANGES`] unless they name another.
+    #[track_caller]
+    pub fn install_chart(&self, values: Value) {
+        let values = merged(&json!({"pool": {"ipv4": POD_RANGES[0], "ipv6": POD_RANGES[1]}}), values);
+        let mut helm = self.helm_command();
+        helm.args(["upgrade", "--install", "--values=-", "tortie"]).arg(workspace().join("deploy/chart"));
+        run_with_input(&mut helm, values.to_string());
+    }
+
+    fn helm_command(&self) -> Command {
         let mut helm = self.hub().command("helm");
-        run(helm.env("KUBECONFIG", self.api.kubeconfig(User::Admin)).args(arguments).arg("--namespace=kube-system"))
+        helm.env("KUBECONFIG", self.api.kubeconfig(User::Admin)).arg("--namespace=kube-system");
+        helm
     }
 
     pub fn put_system_config_map(&self, name: &str, data: Value) {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::{Value, json};
 
 use super::{BUSYBOX, Cluster, is_ready};
-use crate::{merged, wait_for, wait_until};
+use crate::{Pod, merged, wait_for, wait_until};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const SERVE: &str = "mkdir /www; hostname >/www/index.html; httpd -h /www; trap 'exit 0' TERM; sleep 1000d & wait";
@@ -35,6 +35,16 @@ impl Cluster {
         let pod = wait_for(&format!("pod {name} to run"), || Some(self.pod(name)).filter(is_ready));
         let addresses = pod["status"]["podIPs"].as_array().unwrap();
         addresses.iter().map(|address| address["ip"].as_str().unwrap().parse().unwrap()).collect()
+    }
+
+    /// The network namespace of any pod, once it has an address, for a test's own sockets and tools.
+    #[track_caller]
+    pub fn sandbox(&self, namespace: &str, name: &str) -> Pod {
+        wait_for(&format!("the sandbox of {namespace}/{name}"), || {
+            let pod = self.api.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}"));
+            let node = self.nodes.iter().find(|node| pod["spec"]["nodeName"] == node.name())?;
+            Some(node.sandbox(pod["status"]["podIP"].as_str()?)?.named(namespace, name))
+        })
     }
 
     /// Waits until the kubelet has torn them down.

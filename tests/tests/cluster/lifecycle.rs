@@ -1,40 +1,40 @@
-//! From empty nodes to running pods and back, with the plain manifests, on each datastore.
+//! From empty nodes to a working network and back, with the plain manifests, on each datastore.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ipnetwork::IpNetwork;
-use serde_json::{Value, json};
-use tortie_tests::cluster::{Cluster, Runtime, pack_image, tortie_image};
-use tortie_tests::{Etcd, EtcdOptions, Identity, Objects, run, scratch, wait_until, workspace};
+use serde_json::json;
+use tortie_tests::cluster::{Cluster, POD_RANGES, Runtime, Subnet, tortie_image};
+use tortie_tests::{Etcd, EtcdOptions, Identity, Objects, run_with_input, wait_until, workspace};
 
-use crate::{POOL, cni_folders};
+use crate::reach::{self, Member};
+use crate::{agents_traces, cni_folders, upsets};
 
-const NODES: [&str; 2] = ["node-a", "node-b.internal"];
-const PODS: [&str; 3] = ["server", "client", "far"];
-const NEXT_RELEASE: &str = "localhost/tortie:next";
+const NODES: [(&str, Subnet); 3] =
+    [("node-a", Subnet::Near), ("node-b.internal", Subnet::Near), ("node-c", Subnet::Far)];
+const PODS: [&str; 3] = ["pod-a", "pod-b", "pod-c"];
 
 #[test]
-fn one_apply_networks_the_cluster_on_the_kubernetes_datastore() {
-    let Some(cluster) = cluster() else { return };
-    let kubeadm = format!("apiVersion: kubeadm.k8s.io/v1beta4\nnetworking:\n  podSubnet: {POOL}\n");
+fn one_apply_networks_the_cluster_on_the_kubernetes_datastore_with_kube_proxy_on_iptables() {
+    let Some(cluster) = cluster("iptables") else { return };
+    let kubeadm = format!("apiVersion: kubeadm.k8s.io/v1beta4\nnetworking:\n  podSubnet: {}\n", POD_RANGES.join(","));
     cluster.put_system_config_map("kubeadm-config", json!({"ClusterConfiguration": kubeadm}));
-    live_and_leave(&cluster, &manifest("tortie.yaml"), &Objects::Kubernetes(&cluster.api), || {});
+    let objects = Objects::Kubernetes(&cluster.api);
+    live_and_leave(&cluster, &manifest("tortie.yaml"), &objects, cluster.api.address(), || {});
     assert!(!cluster.api.list("/apis/crd.projectcalico.org/v1/ippools").is_empty(), "uninstall keeps the data");
 }
 
 #[test]
-fn one_apply_networks_the_cluster_on_etcd() {
-    let Some(cluster) = cluster() else { return };
+fn one_apply_networks_the_cluster_on_etcd_with_kube_proxy_on_nftables() {
+    let Some(cluster) = cluster("nftables") else { return };
     let etcd = Etcd::start_with(cluster.hub(), EtcdOptions { tls: true, ..EtcdOptions::default() });
     put_etcd_secret(&cluster, &etcd, &etcd.tls().client);
-    cluster.put_system_config_map("kube-proxy", json!({"config.conf": format!("clusterCIDR: {POOL}")}));
+    let kube_proxy = format!("clusterCIDR: {}", POD_RANGES.join(","));
+    cluster.put_system_config_map("kube-proxy", json!({"config.conf": kube_proxy}));
     let manifest = manifest("tortie-etcd.yaml").replace("https://etcd.invalid:2379", &etcd.endpoints().join(","));
-    live_and_leave(&cluster, &manifest, &Objects::Etcd(&etcd), || {
+    live_and_leave(&cluster, &manifest, &Objects::Etcd(&etcd), etcd.address(0), || {
         let rotated = etcd.tls().authority.client("rotated");
         put_etcd_secret(&cluster, &etcd, &rotated);
         let key = fs::read(&rotated.key_file).unwrap();
@@ -44,102 +44,56 @@ fn one_apply_networks_the_cluster_on_etcd() {
     });
 }
 
-fn live_and_leave(cluster: &Cluster, manifest: &str, objects: &Objects, once_running: impl FnOnce()) {
+fn live_and_leave(
+    cluster: &Cluster,
+    manifest: &str,
+    objects: &Objects,
+    datastore: SocketAddr,
+    once_running: impl FnOnce(),
+) {
     let empty: Vec<_> = cluster.nodes.iter().map(cni_folders).collect();
-    cluster.create_pod("server", NODES[0], json!({"ports": [{"containerPort": 80, "hostPort": 8080}]}));
-    cluster.create_pod("client", NODES[0], json!({}));
-    cluster.create_pod("far", NODES[1], json!({}));
+    for (pod, node) in PODS.iter().zip(&cluster.nodes) {
+        Member::create(cluster, pod, node);
+    }
     assert_eq!(cluster.ready_nodes(), 0);
 
     cluster.apply(manifest);
-    wait_until("the nodes to be Ready", || cluster.ready_nodes() == NODES.len());
-    let mut addresses = PODS.map(|pod| cluster.wait_for_pod(pod)[0]);
+    let members: Vec<_> = PODS.iter().zip(&cluster.nodes).map(|(pod, node)| Member::wait(cluster, pod, node)).collect();
     cluster.wait_for_rollout("tortie");
-    assert_server_is_reached(cluster, addresses[0]);
-    addresses.sort();
-    assert!(addresses.iter().all(|address| POOL.parse::<IpNetwork>().unwrap().contains(*address)));
-    assert_eq!(objects.booked(), addresses);
+    assert_booked(objects, &members);
+    reach::assert_everything_is_reached(cluster, &members);
+    let tool = ["--namespace=kube-system", "exec", "daemonset/tortie", "--", "tortiectl", "--version"];
+    assert!(cluster.kubectl(tool).starts_with("tortiectl"));
 
     once_running();
-    update_during_churn(cluster);
-    assert_eq!(cluster.sandbox_failures(), [""; 0]);
+    upsets::assert_pods_notice_nothing(cluster, &members, datastore);
+    reach::assert_everything_is_reached(cluster, &members);
+    drop(members);
     cluster.delete_pods(&PODS);
-    objects.assert_nothing_booked();
+    wait_until("the pods' addresses to be freed", || objects.allocations().iter().all(|it| it.owner["pod"].is_null()));
 
+    assert!(cluster.nodes.iter().all(|node| !agents_traces(node).is_empty()));
     cluster.apply(&self::manifest("tortie-uninstall.yaml"));
     cluster.wait_for_rollout("tortie");
-    tortie_tests::run_with_input(cluster.api.kubectl().args(["delete", "--filename=-"]), manifest);
+    run_with_input(cluster.api.kubectl().args(["delete", "--filename=-"]), manifest);
     assert_eq!(cluster.nodes.iter().map(cni_folders).collect::<Vec<_>>(), empty);
+    assert_eq!(cluster.nodes.iter().flat_map(agents_traces).collect::<Vec<_>>(), [""; 0]);
 }
 
-fn assert_server_is_reached(cluster: &Cluster, address: IpAddr) {
-    let service = json!({"metadata": {"name": "web"}, "spec": {"selector": {"name": "server"}, "ports": [{"port": 81, "targetPort": 80}]}});
-    let service = cluster.api.apply("/api/v1/namespaces/default/services", &service);
-    let cluster_ip: IpAddr = service["spec"]["clusterIP"].as_str().unwrap().parse().unwrap();
-    let host_port = (IpAddr::from(cluster.nodes[0].address()), 8080);
-    for target in [(address, 80), (cluster_ip, 81), host_port] {
-        assert_eq!(cluster.fetch("client", target), "server");
-    }
-    let mut outsider = cluster.hub().enter(|| TcpStream::connect(host_port).unwrap());
-    outsider.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
-    let mut page = String::new();
-    outsider.read_to_string(&mut page).unwrap();
-    assert!(page.ends_with("server\n"), "{page}");
+fn assert_booked(objects: &Objects, members: &[Member]) {
+    let ranges = POD_RANGES.map(|range| range.parse::<IpNetwork>().unwrap());
+    assert!(members.iter().all(|member| ranges.iter().zip(member.addresses).all(|(range, it)| range.contains(it))));
+    let mut addresses: Vec<_> = members.iter().flat_map(|member| member.addresses).collect();
+    addresses.sort();
+    let of_pods = objects.allocations().into_iter().filter(|allocation| allocation.owner["pod"].is_string());
+    assert_eq!(of_pods.map(|allocation| allocation.address).collect::<Vec<_>>(), addresses);
 }
 
-/// Pods come and go on every node from before the update until the API server has forgotten the old pods' tokens.
-fn update_during_churn(cluster: &Cluster) {
-    let plugins = || cluster.nodes.iter().map(|node| fs::read(node.path("/opt/cni/bin/tortie")).unwrap());
-    let (old_plugin, updated) = (plugins().next().unwrap(), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        for (index, node) in NODES.iter().cycle().take(4).enumerate() {
-            let updated = &updated;
-            scope.spawn(move || {
-                for round in (0..).take_while(|round| *round == 0 || !updated.load(Ordering::Relaxed)) {
-                    let name = format!("churn-{index}-{round}");
-                    cluster.create_pod(&name, node, json!({}));
-                    cluster.wait_for_pod(&name);
-                    cluster.delete_pods(&[name]);
-                }
-            });
-        }
-        let update = scope.spawn(|| {
-            cluster.kubectl([
-                "--namespace=kube-system",
-                "set",
-                "image",
-                "daemonset/tortie",
-                &format!("*={NEXT_RELEASE}"),
-            ]);
-            cluster.wait_for_rollout("tortie");
-            // How long the API server goes on trusting a token that it has once accepted.
-            std::thread::sleep(std::time::Duration::from_secs(10));
-        });
-        let outcome = update.join();
-        updated.store(true, Ordering::Relaxed);
-        outcome.unwrap();
-    });
-    assert!(plugins().all(|plugin| plugin != old_plugin));
-    let restarts = cluster
-        .api
-        .list("/api/v1/pods")
-        .into_iter()
-        .map(|pod| pod["status"]["containerStatuses"][0]["restartCount"].clone());
-    assert_eq!(restarts.collect::<Vec<_>>(), vec![Value::from(0); PODS.len() + NODES.len()]);
-}
-
-fn cluster() -> Option<Cluster> {
+fn cluster(proxy_mode: &'static str) -> Option<Cluster> {
     let mut cluster = Cluster::start()?;
-    cluster.add_nodes(&NODES, &Runtime::default(), &[tortie_image(), next_release()]);
+    cluster.proxy_mode = proxy_mode;
+    cluster.add_nodes_on(&NODES, &Runtime::default(), &[tortie_image(), upsets::next_release()]);
     Some(cluster)
-}
-
-/// The image again, with a plugin that differs by one byte.
-fn next_release() -> PathBuf {
-    let root = scratch("next-release");
-    run(Command::new("cp").arg("-a").arg(workspace().join("dist/image-root/.")).arg(root.path()));
-    fs::File::options().append(true).open(root.path().join("opt/cni/bin/tortie")).unwrap().write_all(b"2").unwrap();
-    pack_image(NEXT_RELEASE, root.path(), json!({"Entrypoint": ["/opt/cni/bin/install-cni"]}))
 }
 
 fn manifest(name: &str) -> String {
