@@ -1,0 +1,217 @@
+//! One node's rules, kept up to date at a cost that follows the change and not the cluster.
+
+mod groups;
+mod judge;
+mod layout;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub use self::groups::{Group, GroupId, Member};
+use self::groups::{Holder, Holders};
+pub use self::layout::{Attachment, Guard, Layout, Link};
+use crate::{Id, Name, Namespace, Pod, Policy, Records, World, claims};
+
+/// Takes changes in any order and number. `update` then brings the layout and the groups up to date.
+pub struct Planner {
+    world: World,
+    node: Name,
+    usual_link: Box<dyn Fn(&Id) -> String>,
+    attachments: Vec<Attachment>,
+    local_pods: BTreeSet<Id>,
+    holders: Holders,
+    layout: Layout,
+    groups: BTreeMap<Group, GroupId>,
+    groups_made: u64,
+    dirty_addresses: BTreeSet<IpAddr>,
+    doubtful_addresses: BTreeSet<IpAddr>,
+    is_layout_dirty: bool,
+}
+
+/// What changed since the last update.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Update {
+    /// If so, groups may have come and gone too.
+    pub layout_changed: bool,
+    /// Only for groups that were in use before and still are.
+    pub added: Vec<(GroupId, Member)>,
+    pub removed: Vec<(GroupId, Member)>,
+    /// Addresses that were in some group, and whose pod no longer has them.
+    pub vacated: Vec<IpAddr>,
+}
+
+impl Planner {
+    /// `usual_link` names the link of a pod that has no attachment because another plugin added it.
+    pub fn new(node: &str, usual_link: impl Fn(&Id) -> String + 'static) -> Self {
+        Self {
+            world: World::default(),
+            node: node.into(),
+            usual_link: Box::new(usual_link),
+            attachments: Vec::new(),
+            local_pods: BTreeSet::new(),
+            holders: Holders::default(),
+            layout: Layout::default(),
+            groups: BTreeMap::new(),
+            groups_made: 0,
+            dirty_addresses: BTreeSet::new(),
+            doubtful_addresses: BTreeSet::new(),
+            is_layout_dirty: false,
+        }
+    }
+
+    pub fn world(&self) -> &World {
+        &self.world
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn groups(&self) -> &BTreeMap<Group, GroupId> {
+        &self.groups
+    }
+
+    pub fn members(&self, group: &Group) -> impl Iterator<Item = Member> {
+        self.holders.members(group)
+    }
+
+    pub fn pod_at(&self, address: IpAddr) -> Option<&Arc<Pod>> {
+        self.holders.get(address).map(|holder| &holder.pod)
+    }
+
+    /// The pod whose labels an attachment goes by.
+    pub fn pod_of(&self, attachment: &Attachment) -> Option<&Arc<Pod>> {
+        attachment.pod_in(&self.world, &self.node)
+    }
+
+    pub fn set_namespace(&mut self, name: &str, namespace: Option<Namespace>) {
+        if self.world.namespace_labels(name) != namespace.as_ref().map(|namespace| &namespace.labels) {
+            self.dirty_addresses.extend(self.holders.in_namespace(name));
+        }
+        match namespace {
+            Some(namespace) => self.world.put_namespace(namespace),
+            None => self.world.remove_namespace(name),
+        }
+    }
+
+    pub fn set_pod(&mut self, id: &Id, pod: Option<Pod>) {
+        let versions = self.world.pod(id).map(|old| &**old).into_iter().chain(&pod);
+        self.dirty_addresses.extend(versions.flat_map(Pod::claimed_addresses));
+        self.is_layout_dirty |= self.local_pods.remove(id);
+        if pod.as_ref().is_some_and(|pod| pod.node == self.node) {
+            self.local_pods.insert(id.clone());
+            self.is_layout_dirty = true;
+        }
+        match pod {
+            Some(pod) => self.world.put_pod(pod),
+            None => self.world.remove_pod(id),
+        }
+    }
+
+    pub fn set_policy(&mut self, id: &Id, policy: Option<Policy>) {
+        self.is_layout_dirty |= self.local_pods.iter().any(|pod| pod.namespace == id.namespace);
+        match policy {
+            Some(policy) => self.world.put_policy(policy),
+            None => self.world.remove_policy(id),
+        }
+    }
+
+    /// Of two with the same link or address, the later has it.
+    pub fn set_attachments(&mut self, attachments: Vec<Attachment>) {
+        let mut kept: Vec<Attachment> = Vec::with_capacity(attachments.len());
+        let (mut links, mut addresses) = (BTreeSet::new(), BTreeSet::new());
+        for mut attachment in attachments.into_iter().rev().filter(|it| links.insert(it.link.clone())) {
+            attachment.addresses.retain(|address| addresses.insert(*address));
+            kept.push(attachment);
+        }
+        let old = mem::replace(&mut self.attachments, kept);
+        self.is_layout_dirty |= old != self.attachments;
+        self.dirty_addresses.extend(old.into_iter().flat_map(|attachment| attachment.addresses));
+    }
+
+    /// Call it when IPAM's records or the nodes' pod CIDRs have changed.
+    pub fn records_changed(&mut self) {
+        self.dirty_addresses.extend(&self.doubtful_addresses);
+    }
+
+    pub fn update(&mut self, records: &dyn Records) -> Update {
+        let mut update = Update::default();
+        let mut wanted = None;
+        if mem::take(&mut self.is_layout_dirty) {
+            self.dirty_addresses.extend(self.attachments.iter().flat_map(|attachment| &attachment.addresses));
+            let layout = Layout::new(&self.world, &self.node, self.attachments.iter().chain(&self.adopted()));
+            update.layout_changed = layout != self.layout;
+            wanted = update.layout_changed.then(|| Group::used_by(&layout));
+            self.layout = layout;
+        }
+        if let Some(wanted) = &wanted {
+            self.groups.retain(|group, _| wanted.contains(group));
+        }
+        for address in mem::take(&mut self.dirty_addresses) {
+            self.update_address(address, records, &mut update);
+        }
+        for group in wanted.into_iter().flatten() {
+            self.groups.entry(group).or_insert_with(|| {
+                self.groups_made += 1;
+                GroupId(self.groups_made)
+            });
+        }
+        update
+    }
+
+    fn attachment_at(&self, address: IpAddr) -> Option<&Attachment> {
+        self.attachments.iter().find(|attachment| attachment.addresses.contains(&address))
+    }
+
+    /// Stand-ins for this node's pods that have no attachment. Only the kubelet's word counts for their addresses.
+    fn adopted(&self) -> Vec<Attachment> {
+        let adopt = |id: &Id| {
+            let pod = self.world.pod(id)?;
+            if self.attachments.iter().any(|attachment| attachment.pod.as_ref() == Some(id)) {
+                return None;
+            }
+            let is_free = |it: &IpAddr| pod.status_addresses.contains(it) && self.attachment_at(*it).is_none();
+            let addresses: Vec<_> = pod.claimed_addresses().filter(is_free).collect();
+            let link = (self.usual_link)(id);
+            let is_usable = !addresses.is_empty() && self.attachments.iter().all(|other| other.link != link);
+            is_usable.then(|| Attachment { link, addresses, pod: Some(id.clone()), uid: None })
+        };
+        self.local_pods.iter().filter_map(adopt).collect()
+    }
+
+    /// The node's own records outrank whatever the API shows.
+    fn holder(&self, address: IpAddr, records: &dyn Records) -> Option<Holder> {
+        let pod = match self.attachment_at(address) {
+            Some(attachment) => self.pod_of(attachment).filter(|pod| pod.is_selectable())?,
+            None => self.world.owner(address, records)?,
+        };
+        let namespace_labels = self.world.namespace_labels(&pod.id.namespace).cloned();
+        Some(Holder { pod: pod.clone(), namespace_labels, is_local: pod.node == self.node })
+    }
+
+    fn update_address(&mut self, address: IpAddr, records: &dyn Records, update: &mut Update) {
+        if claims::is_in_doubt(self.world.claimants(address), address) {
+            self.doubtful_addresses.insert(address);
+        } else {
+            self.doubtful_addresses.remove(&address);
+        }
+        let old = self.holders.replace(address, self.holder(address, records));
+        let (old, new) = (old.as_ref(), self.holders.get(address));
+        let is_same_pod = old.zip(new).is_some_and(|(old, new)| old.pod.uid == new.pod.uid);
+        if is_same_pod && old.zip(new).is_some_and(|(old, new)| old.is_alike(new)) {
+            return;
+        }
+        let mut was_member = false;
+        for (group, id) in &self.groups {
+            let (before, after) = (group.members_at(address, old), group.members_at(address, new));
+            update.removed.extend(before.difference(&after).map(|member| (*id, *member)));
+            update.added.extend(after.difference(&before).map(|member| (*id, *member)));
+            was_member |= !before.is_empty();
+        }
+        if was_member && !is_same_pod {
+            update.vacated.push(address);
+        }
+    }
+}
