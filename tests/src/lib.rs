@@ -5,6 +5,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a harness fails a test")]
 
+mod agent;
 mod authority;
 mod call;
 pub mod cluster;
@@ -29,6 +30,7 @@ mod snapshot;
 mod timing;
 mod traffic;
 
+pub use agent::Agent;
 pub use authority::{Authority, Identity};
 pub use call::{Call, Outcome};
 pub use daemon::Daemon;

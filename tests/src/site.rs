@@ -62,6 +62,10 @@ impl Site {
         self.etcd.as_ref().expect("a site on etcd")
     }
 
+    pub fn has_api(&self) -> bool {
+        self.api.is_some()
+    }
+
     pub fn api(&self) -> &ApiServer {
         self.api.as_ref().expect("a site in Kubernetes")
     }

@@ -1,0 +1,83 @@
+//! What the agent's tasks share, and the list of them. All run on one thread.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tortie_datastore::Store;
+use tortie_datastore::kubernetes::Api;
+
+use crate::cluster::Cluster;
+use crate::error::Error;
+use crate::firewall::Firewall;
+use crate::observe::{Events, Health, Metrics};
+use crate::pods::Pods;
+use crate::policy::Policy;
+use crate::routing::Routing;
+use crate::settings::Settings;
+use crate::{chores, cluster, firewall, host, observe, pods, policy, routing, startup};
+
+/// Bounds each request to the datastore or the API server.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Agent {
+    pub settings: Settings,
+    /// This node's name.
+    pub name: String,
+    pub store: Store,
+    /// Absent on etcd with no Kubernetes.
+    pub api: Option<Api>,
+    pub cluster: Cluster,
+    pub routing: Routing,
+    pub pods: Pods,
+    pub firewall: Firewall,
+    pub policy: Policy,
+    pub health: Health,
+    pub metrics: Metrics,
+    pub events: Events,
+}
+
+/// A task ends only with an error that waiting cannot mend, and the agent ends with it.
+type Task<'a> = Pin<Box<dyn Future<Output = Result<Infallible, Error>> + 'a>>;
+
+impl Agent {
+    /// Checks the settings. It dials nothing, so that the agent starts while the datastore is down.
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        let api = settings.connection.api(REQUEST_TIMEOUT)?;
+        let store = settings.connection.store(api.as_ref(), REQUEST_TIMEOUT)?;
+        let metrics = Metrics::default();
+        Ok(Self {
+            name: host::node_name(&settings)?,
+            cluster: Cluster::default(),
+            routing: Routing::default(),
+            pods: Pods::new(&settings, &metrics)?,
+            firewall: Firewall::new(&settings, &metrics)?,
+            policy: Policy::new(&settings, api.is_some(), &metrics)?,
+            health: Health::default(),
+            events: Events::default(),
+            settings,
+            store,
+            api,
+            metrics,
+        })
+    }
+
+    pub async fn run(&self) -> Error {
+        let tasks: [Task<'_>; 9] = [
+            Box::pin(observe::serve(self)),
+            Box::pin(observe::post_events(self)),
+            Box::pin(cluster::follow(self)),
+            Box::pin(startup::run(self)),
+            Box::pin(routing::run(self)),
+            Box::pin(pods::run(self)),
+            Box::pin(firewall::run(self)),
+            Box::pin(policy::run(self)),
+            Box::pin(chores::run(self)),
+        ];
+        // Unlike a join, this polls only the task that was woken.
+        let mut tasks = FuturesUnordered::from_iter(tasks);
+        let Err(error) = tasks.select_next_some().await;
+        error
+    }
+}

@@ -1,0 +1,139 @@
+//! Feeds the view from the watches.
+
+use std::convert::Infallible;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::sleep;
+use tortie_datastore::kubernetes::{ApiPath, ObjectName};
+use tortie_datastore::model::{Block, FelixConfiguration, Node};
+use tortie_datastore::{Entry, Error as StoreError, Event, Key, Mirror, Scope};
+use tortie_ipam::Pool;
+
+use super::{BlockFacts, Dirty, KubernetesNode, Peer, View};
+use crate::agent::Agent;
+use crate::error::Error;
+
+const PART: &str = "datastore";
+/// A watch that is back within this time is routine: an API server or an etcd member has restarted.
+const OUTAGE_AFTER: Duration = Duration::from_secs(5);
+const OUTAGE_CHECK: Duration = Duration::from_secs(1);
+
+enum Update {
+    Stored(Scope, Event<Key, Entry>),
+    KubernetesNode(Event<ObjectName, KubernetesNode>),
+}
+
+pub async fn follow(agent: &Agent) -> Result<Infallible, Error> {
+    agent.health.starting(PART);
+    let help = "How long a watch of the datastore has been cut off, or 0";
+    let lag: Gauge<f64, AtomicU64> = agent.metrics.register("sync_lag_seconds", help, Gauge::default());
+    let breaks: Counter = agent.metrics.register("watch_interruptions", "Watches cut off", Counter::default());
+    let mut updates = stream::select_all(watches(agent));
+    let (mut cause, mut is_current) = (None, false);
+    loop {
+        let update = tokio::select! {
+            update = updates.next() => update,
+            () = sleep(OUTAGE_CHECK), if !is_current => None,
+        };
+        if let Some(Update::Stored(_, Event::Interrupted(error))) = &update {
+            breaks.inc();
+            cause = Some(error.to_string());
+        }
+        if let Some(update) = update {
+            apply(agent, update);
+        }
+        let view = agent.cluster.view();
+        let stale_for = view.stale_since().map(|since| since.elapsed());
+        lag.set(stale_for.unwrap_or_default().as_secs_f64());
+        is_current = view.is_synced() && stale_for.is_none();
+        if is_current {
+            cause = None;
+            agent.health.pass(PART);
+        } else if !view.is_synced() || stale_for.is_some_and(|time| time >= OUTAGE_AFTER) {
+            cause.take().inspect(|cause| drop(agent.health.fail(PART, cause)));
+        }
+    }
+}
+
+fn watches(agent: &Agent) -> Vec<BoxStream<'static, Update>> {
+    let of_scope = |scope: Scope| agent.store.watch(scope.clone()).map(move |event| Update::Stored(scope.clone(), event));
+    let scopes = [Scope::Pools, Scope::Blocks, Scope::Nodes, Scope::FelixConfigurations];
+    let mut watches = Vec::from(scopes.map(|scope| of_scope(scope).boxed()));
+    // A node's name holds none of the characters that a selector would need escaped.
+    let own = ApiPath::new(["api", "v1", "nodes"]).with_query("fieldSelector", &format!("metadata.name={}", agent.name));
+    watches.extend(agent.api.as_ref().map(|api| api.watch(own).map(Update::KubernetesNode).boxed()));
+    watches
+}
+
+fn apply(agent: &Agent, update: Update) {
+    let subscribers = &agent.cluster.subscribers;
+    let View { pools, blocks, nodes, felix, kubernetes_node } = &mut *agent.cluster.view.borrow_mut();
+    let (scope, event) = match update {
+        Update::Stored(scope, event) => (scope, event),
+        Update::KubernetesNode(event) => {
+            if let Event::Interrupted(error @ StoreError::Denied(_)) = &event {
+                agent.health.fail("kubernetes", error);
+            } else {
+                agent.health.pass("kubernetes");
+            }
+            if matches!(event, Event::Listed) | !kubernetes_node.apply(event).is_empty() {
+                subscribers.mark(|dirty| dirty.kubernetes_node = true);
+            }
+            return;
+        }
+    };
+    let resynced = matches!(event, Event::Listed | Event::Resumed);
+    let mut found = Dirty { resynced, ..Dirty::default() };
+    match scope {
+        Scope::Pools => found.pools = !mirror(pools, event, name_of, Pool::parse).is_empty(),
+        Scope::Blocks => {
+            let cidr_of = |key: &Key| if let Key::Block(cidr) = key { Some(*cidr) } else { None };
+            found.blocks.extend(mirror(blocks, event, cidr_of, |entry| Ok(BlockFacts::of(&entry.parse::<Block>()?.value))));
+        }
+        Scope::Nodes => found.nodes.extend(mirror(nodes, event, name_of, |entry| Ok(Peer::of(&entry.parse::<Node>()?.value)))),
+        _ => {
+            let spec_of = |entry: &Entry| Ok(entry.parse::<FelixConfiguration>()?.value.spec);
+            found.pools = !mirror(felix, event, name_of, spec_of).is_empty();
+        }
+    }
+    if found != Dirty::default() {
+        subscribers.mark(|dirty| {
+            dirty.pools |= found.pools;
+            dirty.resynced |= found.resynced;
+            dirty.blocks.extend(&found.blocks);
+            dirty.nodes.extend(found.nodes.iter().cloned());
+        });
+    }
+}
+
+fn name_of(key: &Key) -> Option<String> {
+    match key {
+        Key::Pool(name) | Key::Node(name) | Key::FelixConfiguration(name) => Some(name.clone()),
+        _ => None,
+    }
+}
+
+/// An object that turns corrupt keeps its last good value, so that its routes stay.
+fn mirror<K: Ord + Clone, V: PartialEq + Clone>(
+    mirror: &mut Mirror<K, V>,
+    event: Event<Key, Entry>,
+    key_of: impl Fn(&Key) -> Option<K>,
+    project: impl Fn(&Entry) -> Result<V, StoreError>,
+) -> Vec<K> {
+    let projected = match event {
+        Event::Put(key, entry) => key_of(&key).and_then(|key| {
+            let value = project(&entry).inspect_err(|error| log::warn!("{error}")).ok();
+            value.or_else(|| mirror.get(&key).cloned()).map(|value| Event::Put(key, value))
+        }),
+        Event::Delete(key) => key_of(&key).map(Event::Delete),
+        Event::Listing => Some(Event::Listing),
+        Event::Listed => Some(Event::Listed),
+        Event::Interrupted(error) => Some(Event::Interrupted(error)),
+        Event::Resumed => Some(Event::Resumed),
+    };
+    projected.map(|event| mirror.apply(event)).unwrap_or_default()
+}

@@ -1,0 +1,40 @@
+//! A mirror of the pools, blocks and nodes, kept by watches. During an outage it keeps what it last saw.
+
+mod changes;
+mod facts;
+mod follow;
+mod mac;
+mod view;
+
+use std::cell::{Ref, RefCell};
+
+pub use changes::{Changes, Dirty};
+pub use facts::{BlockFacts, Peer, Side, Tenant};
+pub use follow::follow;
+pub use mac::Mac;
+pub use view::{KubernetesNode, View};
+
+#[derive(Default)]
+pub struct Cluster {
+    view: RefCell<View>,
+    subscribers: changes::Subscribers,
+}
+
+impl Cluster {
+    /// Must be dropped before the next `await`.
+    pub fn view(&self) -> Ref<'_, View> {
+        self.view.borrow()
+    }
+
+    /// The first answer covers all that is known already. Check [`View::is_synced`] before acting on what is absent.
+    pub fn subscribe(&self) -> Changes {
+        let view = self.view();
+        self.subscribers.add(Dirty {
+            pools: true,
+            blocks: view.blocks().keys().copied().collect(),
+            nodes: view.nodes().keys().cloned().collect(),
+            kubernetes_node: true,
+            resynced: view.is_synced(),
+        })
+    }
+}

@@ -1,0 +1,144 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnetwork::IpNetwork;
+use serde::Deserialize;
+use tokio::time::Instant;
+use tortie_datastore::Mirror;
+use tortie_datastore::kubernetes::ObjectName;
+use tortie_datastore::model::{FelixConfigurationSpec, Labels};
+use tortie_ipam::{Family, Pool, enclosing, parse_cidr};
+
+use super::{BlockFacts, Peer, Tenant};
+
+/// A block has at most this many host bits.
+const LARGEST_BLOCK_BITS: u8 = 12;
+
+#[derive(Default)]
+pub struct View {
+    pub(super) pools: Mirror<String, Pool>,
+    pub(super) blocks: Mirror<IpNetwork, BlockFacts>,
+    pub(super) nodes: Mirror<String, Peer>,
+    pub(super) felix: Mirror<String, FelixConfigurationSpec>,
+    pub(super) kubernetes_node: Mirror<ObjectName, KubernetesNode>,
+}
+
+impl View {
+    /// Whether the datastore's objects have all been listed once.
+    pub fn is_synced(&self) -> bool {
+        self.pools.is_synced() && self.blocks.is_synced() && self.nodes.is_synced() && self.felix.is_synced()
+    }
+
+    /// Since when a watch of the datastore has been cut off, if one is.
+    pub fn stale_since(&self) -> Option<Instant> {
+        let each = [self.pools.stale_since(), self.blocks.stale_since(), self.nodes.stale_since(), self.felix.stale_since()];
+        each.into_iter().flatten().min()
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.pools.values()
+    }
+
+    /// The pools of routed pods: not those of load balancers, nor of another plugin's bridge or macvlan.
+    pub fn pod_pools(&self) -> impl Iterator<Item = &Pool> {
+        self.pools().filter(|pool| !pool.is_for_load_balancers_only() && !pool.is_for_other_plugin())
+    }
+
+    pub fn blocks(&self) -> &BTreeMap<IpNetwork, BlockFacts> {
+        &self.blocks
+    }
+
+    /// By the names that the datastore knows them by.
+    pub fn nodes(&self) -> &BTreeMap<String, Peer> {
+        &self.nodes
+    }
+
+    pub fn block_holding(&self, address: IpAddr) -> Option<(IpNetwork, &BlockFacts)> {
+        let bits = Family::of(address).bits();
+        let mut candidates = (bits - LARGEST_BLOCK_BITS..=bits).filter_map(|prefix| enclosing(address, prefix));
+        candidates.find_map(|cidr| Some((cidr, self.blocks.get(&cidr)?)))
+    }
+
+    /// Whether the IPAM has booked the address for this tenant.
+    pub fn books(&self, address: IpAddr, tenant: Tenant<'_>) -> bool {
+        self.block_holding(address).is_some_and(|(_, block)| block.books(address, tenant))
+    }
+
+    /// A FelixConfiguration setting, as it applies to a node.
+    pub fn felix<T>(&self, node: &str, setting: impl Fn(&FelixConfigurationSpec) -> Option<T>) -> Option<T> {
+        [&format!("node.{node}"), "default"].into_iter().find_map(|name| setting(self.felix.get(name)?))
+    }
+
+    /// This node's own object. Absent until it is read, with no Kubernetes, and after it is deleted.
+    pub fn kubernetes_node(&self) -> Option<&KubernetesNode> {
+        self.kubernetes_node.values().next()
+    }
+
+    pub fn has_looked_for_kubernetes_node(&self) -> bool {
+        self.kubernetes_node.is_synced()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct KubernetesNode {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    labels: Labels,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Status {
+    addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+impl KubernetesNode {
+    pub fn labels(&self) -> &Labels {
+        &self.metadata.labels
+    }
+
+    pub fn pod_cidrs(&self) -> &[String] {
+        &self.spec.pod_cidrs
+    }
+
+    pub fn internal_ips(&self) -> Vec<IpAddr> {
+        let internal = self.status.addresses.iter().filter(|address| address.r#type == "InternalIP");
+        internal.filter_map(|address| Some(parse_cidr(&address.address)?.ip())).collect()
+    }
+
+    /// A condition's status and message.
+    pub fn condition(&self, kind: &str) -> Option<(&str, &str)> {
+        let found = self.status.conditions.iter().find(|condition| condition.r#type == kind)?;
+        Some((&found.status, &found.message))
+    }
+}

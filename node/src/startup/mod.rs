@@ -1,0 +1,35 @@
+//! The node's place in the cluster: the default pools, what it publishes of itself, and its condition.
+
+mod condition;
+mod options;
+mod overlap;
+mod pools;
+mod publication;
+mod register;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+pub use options::Options;
+
+use crate::agent::Agent;
+use crate::error::Error;
+use crate::host;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
+    agent.settings.pools.check()?;
+    host::publish_node_name(&agent.settings, &agent.name)?;
+    host::keep_network_manager_off(&agent.settings).unwrap_or_else(|error| log::warn!("{error}"));
+    tokio::select! {
+        stopped = pools::run(agent) => stopped,
+        never = register::run(agent) => Ok(never),
+        never = condition::run(agent) => Ok(never),
+    }
+}
+
+/// For a loop that has just tried something: waits a moment after a failure, and for ever otherwise.
+async fn time_to_retry(has_failed: bool) {
+    if has_failed { tokio::time::sleep(RETRY_PAUSE).await } else { std::future::pending().await }
+}
