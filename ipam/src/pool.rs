@@ -83,6 +83,11 @@ impl Pool {
         })
     }
 
+    /// Whether [`crate::ensure_pool`] made it for another plugin's link, whose addresses no agent routes.
+    pub fn is_for_other_plugin(&self) -> bool {
+        self.manual && self.name.starts_with(crate::provision::NAME_PREFIX)
+    }
+
     pub fn family(&self) -> Family {
         Family::of(self.cidr.ip())
     }

@@ -54,17 +54,19 @@ pub async fn follow(agent: &Agent) -> Result<Infallible, Error> {
             cause = None;
             agent.health.pass(PART);
         } else if !view.is_synced() || stale_for.is_some_and(|time| time >= OUTAGE_AFTER) {
-            cause.take().inspect(|cause| drop(agent.health.fail(PART, cause)));
+            cause.take().inspect(|cause| agent.health.fail(PART, cause));
         }
     }
 }
 
 fn watches(agent: &Agent) -> Vec<BoxStream<'static, Update>> {
-    let of_scope = |scope: Scope| agent.store.watch(scope.clone()).map(move |event| Update::Stored(scope.clone(), event));
+    let of_scope =
+        |scope: Scope| agent.store.watch(scope.clone()).map(move |event| Update::Stored(scope.clone(), event));
     let scopes = [Scope::Pools, Scope::Blocks, Scope::Nodes, Scope::FelixConfigurations];
     let mut watches = Vec::from(scopes.map(|scope| of_scope(scope).boxed()));
     // A node's name holds none of the characters that a selector would need escaped.
-    let own = ApiPath::new(["api", "v1", "nodes"]).with_query("fieldSelector", &format!("metadata.name={}", agent.name));
+    let own =
+        ApiPath::new(["api", "v1", "nodes"]).with_query("fieldSelector", &format!("metadata.name={}", agent.name));
     watches.extend(agent.api.as_ref().map(|api| api.watch(own).map(Update::KubernetesNode).boxed()));
     watches
 }
@@ -92,9 +94,13 @@ fn apply(agent: &Agent, update: Update) {
         Scope::Pools => found.pools = !mirror(pools, event, name_of, Pool::parse).is_empty(),
         Scope::Blocks => {
             let cidr_of = |key: &Key| if let Key::Block(cidr) = key { Some(*cidr) } else { None };
-            found.blocks.extend(mirror(blocks, event, cidr_of, |entry| Ok(BlockFacts::of(&entry.parse::<Block>()?.value))));
+            found
+                .blocks
+                .extend(mirror(blocks, event, cidr_of, |entry| Ok(BlockFacts::of(&entry.parse::<Block>()?.value))));
         }
-        Scope::Nodes => found.nodes.extend(mirror(nodes, event, name_of, |entry| Ok(Peer::of(&entry.parse::<Node>()?.value)))),
+        Scope::Nodes => {
+            found.nodes.extend(mirror(nodes, event, name_of, |entry| Ok(Peer::of(&entry.parse::<Node>()?.value))))
+        }
         _ => {
             let spec_of = |entry: &Entry| Ok(entry.parse::<FelixConfiguration>()?.value.spec);
             found.pools = !mirror(felix, event, name_of, spec_of).is_empty();

@@ -10,7 +10,8 @@ pub struct Mac(pub [u8; 6]);
 impl Mac {
     /// Refuses what no device can have. To VXLAN, all zeros means "every unknown MAC".
     pub fn parse(text: &str) -> Option<Self> {
-        let bytes: Option<Vec<u8>> = text.trim().split([':', '-']).map(|part| u8::from_str_radix(part, 16).ok()).collect();
+        let bytes: Option<Vec<u8>> =
+            text.trim().split([':', '-']).map(|part| u8::from_str_radix(part, 16).ok()).collect();
         bytes?.try_into().ok().filter(|mac: &[u8; 6]| mac[0] & 1 == 0 && *mac != [0; 6]).map(Self)
     }
 
@@ -18,7 +19,8 @@ impl Mac {
     pub fn derived(node: &str, family: Family) -> Self {
         let suffix = if family == Family::V4 { "" } else { "-v6" };
         let mut mac = [0x66; 6];
-        mac[1..].copy_from_slice(&digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{node}{suffix}").as_bytes()).as_ref()[..5]);
+        mac[1..]
+            .copy_from_slice(&digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{node}{suffix}").as_bytes()).as_ref()[..5]);
         Self(mac)
     }
 

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Instant;
 
 use ipnetwork::IpNetwork;
 use serde::Deserialize;
-use tokio::time::Instant;
 use tortie_datastore::Mirror;
 use tortie_datastore::kubernetes::ObjectName;
 use tortie_datastore::model::{FelixConfigurationSpec, Labels};
@@ -31,7 +31,8 @@ impl View {
 
     /// Since when a watch of the datastore has been cut off, if one is.
     pub fn stale_since(&self) -> Option<Instant> {
-        let each = [self.pools.stale_since(), self.blocks.stale_since(), self.nodes.stale_since(), self.felix.stale_since()];
+        let each =
+            [self.pools.stale_since(), self.blocks.stale_since(), self.nodes.stale_since(), self.felix.stale_since()];
         each.into_iter().flatten().min()
     }
 
@@ -41,7 +42,7 @@ impl View {
 
     /// The pools of routed pods: not those of load balancers, nor of another plugin's bridge or macvlan.
     pub fn pod_pools(&self) -> impl Iterator<Item = &Pool> {
-        self.pools().filter(|pool| !pool.is_for_load_balancers_only() && !pool.is_for_other_plugin())
+        self.pools().filter(|pool| !pool.load_balancer_only && !pool.is_for_other_plugin())
     }
 
     pub fn blocks(&self) -> &BTreeMap<IpNetwork, BlockFacts> {

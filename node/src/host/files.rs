@@ -35,7 +35,9 @@ pub fn node_name(settings: &Settings) -> Result<String, Error> {
         return Ok(name);
     }
     let shown: String = name.chars().take(MAX_NODE_NAME_LENGTH).collect();
-    Err(Error::Refused(format!("{shown:?} cannot be a node's name; set NODENAME to at most 253 letters, digits and _ . -")))
+    Err(Error::Refused(format!(
+        "{shown:?} cannot be a node's name; set NODENAME to at most 253 letters, digits and _ . -"
+    )))
 }
 
 pub fn publish_node_name(settings: &Settings, name: &str) -> Result<(), Error> {
@@ -53,7 +55,9 @@ pub fn publish_mtu(settings: &Settings, mtu: u32) -> Result<(), Error> {
 pub fn keep_network_manager_off(settings: &Settings) -> Result<(), Error> {
     let folder = settings.host_root.join(NETWORK_MANAGER_FOLDER);
     if folder.is_dir() && keep(&folder.join("tortie.conf"), NETWORK_MANAGER_CONFIG)? {
-        log::info!("wrote /{NETWORK_MANAGER_FOLDER}/tortie.conf; where NetworkManager runs, `nmcli general reload` applies it");
+        log::info!(
+            "wrote /{NETWORK_MANAGER_FOLDER}/tortie.conf; where NetworkManager runs, `nmcli general reload` applies it"
+        );
     }
     Ok(())
 }
@@ -64,7 +68,10 @@ pub fn uninstall(settings: &Settings) -> Result<(), Error> {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io(format!("remove {path:?}"))(error)),
         _ => Ok(()),
     };
-    [settings.state_dir.join("mtu"), settings.state_dir.join("nodename"), network_manager].map(remove).into_iter().collect()
+    [settings.state_dir.join("mtu"), settings.state_dir.join("nodename"), network_manager]
+        .map(remove)
+        .into_iter()
+        .collect()
 }
 
 /// Replaces a file in one step, unless it is right already. Returns whether it did.

@@ -48,8 +48,10 @@ impl Sysctls {
         for entry in fs::read_dir(&folder).map_err(Error::io(format!("list {folder:?}")))?.flatten() {
             let link = entry.file_name().to_string_lossy().into_owned();
             // A container must not be able to give the node a route.
-            let faces_containers = ["cali", "veth", "docker", "br-", "cni", "virbr"].iter().any(|it| link.starts_with(it));
-            let is_skipped = faces_containers || link.ends_with(".tortie") || ["all", "default", "lo"].contains(&link.as_str());
+            let faces_containers =
+                ["cali", "veth", "docker", "br-", "cni", "virbr"].iter().any(|it| link.starts_with(it));
+            let is_skipped =
+                faces_containers || link.ends_with(".tortie") || ["all", "default", "lo"].contains(&link.as_str());
             let is = |key: &str, value: &str| self.read(&format!("ipv6/conf/{link}/{key}")).is_ok_and(|it| it == value);
             if !is_skipped && is("accept_ra", "1") && is("forwarding", "0") {
                 self.set(&format!("ipv6/conf/{link}/accept_ra"), "2")?;
@@ -61,7 +63,11 @@ impl Sysctls {
     /// Lets in packets whose reply would leave by another link. The kernel applies the higher of two values.
     pub fn loosen_rp_filter(&self, link: &str) -> Result<(), Error> {
         let name = format!("ipv4/conf/{link}/rp_filter");
-        if self.read(&name)?.max(self.read("ipv4/conf/all/rp_filter")?) == STRICT { self.set(&name, LOOSE) } else { Ok(()) }
+        if self.read(&name)?.max(self.read("ipv4/conf/all/rp_filter")?) == STRICT {
+            self.set(&name, LOOSE)
+        } else {
+            Ok(())
+        }
     }
 
     /// Hosts may be built with IPv6 off on new links.

@@ -29,7 +29,13 @@ pub enum Subject {
     Node(String),
     Pool(String),
     /// `kubectl describe` shows only those Events that carry the object's uid.
-    Namespaced { api_version: &'static str, kind: &'static str, namespace: String, name: String, uid: Option<String> },
+    Namespaced {
+        api_version: &'static str,
+        kind: &'static str,
+        namespace: String,
+        name: String,
+        uid: Option<String>,
+    },
 }
 
 struct Event {

@@ -17,14 +17,18 @@ impl Health {
         self.problems.borrow_mut().insert(part, STARTING.to_owned());
     }
 
-    /// Logs a problem once, however often it is reported, and returns whether it is news.
-    pub fn fail(&self, part: &'static str, problem: impl Display) -> bool {
+    /// Logs a problem once, however often it is reported.
+    pub fn fail(&self, part: &'static str, problem: impl Display) {
         let problem = problem.to_string();
-        let is_news = self.problems.borrow_mut().insert(part, problem.clone()).as_ref() != Some(&problem);
-        if is_news {
+        if !self.has(part, &problem) {
             log::warn!("{part}: {problem}");
+            self.problems.borrow_mut().insert(part, problem);
         }
-        is_news
+    }
+
+    /// Whether this is the problem that `part` last reported.
+    pub fn has(&self, part: &str, problem: &str) -> bool {
+        self.problems.borrow().get(part).is_some_and(|known| known == problem)
     }
 
     pub fn pass(&self, part: &'static str) {
@@ -37,7 +41,7 @@ impl Health {
     pub fn report<T, E: Display>(&self, part: &'static str, outcome: &Result<T, E>) {
         match outcome {
             Ok(_) => self.pass(part),
-            Err(problem) => drop(self.fail(part, problem)),
+            Err(problem) => self.fail(part, problem),
         }
     }
 

@@ -32,7 +32,8 @@ impl Log for Logger {
 
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
-            let line = format!("{:.3} {} {}\n", Timestamp::now(), record.level(), printable(&record.args().to_string()));
+            let line =
+                format!("{:.3} {} {}\n", Timestamp::now(), record.level(), printable(&record.args().to_string()));
             let _ = std::io::stderr().write_all(line.as_bytes());
         }
     }

@@ -44,9 +44,11 @@ pub async fn serve(agent: &Agent) -> Result<Infallible, Error> {
 }
 
 async fn converse(agent: &Agent, stream: TcpStream) {
-    let service = service_fn(async |request: Request<Incoming>| Ok::<_, Infallible>(answer(agent, request.uri().path())));
+    let service =
+        service_fn(async |request: Request<Incoming>| Ok::<_, Infallible>(answer(agent, request.uri().path())));
     let mut server = http1::Builder::new();
-    let connection = server.keep_alive(false).max_buf_size(MAX_REQUEST_BYTES).serve_connection(TokioIo::new(stream), service);
+    let connection =
+        server.keep_alive(false).max_buf_size(MAX_REQUEST_BYTES).serve_connection(TokioIo::new(stream), service);
     let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }
 

@@ -17,7 +17,7 @@ pub async fn run(_agent: &Agent) -> Result<Infallible, Error> {
 pub struct Pods {}
 
 impl Pods {
-    pub fn new(_settings: &crate::settings::Settings,  _metrics: &crate::observe::Metrics) -> Result<Self, Error> {
+    pub fn new(_settings: &crate::settings::Settings, _metrics: &crate::observe::Metrics) -> Result<Self, Error> {
         Ok(Self {})
     }
 }

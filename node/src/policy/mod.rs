@@ -17,7 +17,11 @@ pub async fn run(_agent: &Agent) -> Result<Infallible, Error> {
 pub struct Policy {}
 
 impl Policy {
-    pub fn new(_settings: &crate::settings::Settings, _has_api: bool, _metrics: &crate::observe::Metrics) -> Result<Self, Error> {
+    pub fn new(
+        _settings: &crate::settings::Settings,
+        _has_api: bool,
+        _metrics: &crate::observe::Metrics,
+    ) -> Result<Self, Error> {
         Ok(Self {})
     }
 }

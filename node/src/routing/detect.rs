@@ -12,8 +12,25 @@ use super::layout::Uplink;
 
 /// Links that containers, tunnels and Services bring with them.
 const NEVER_UPLINKS: [&str; 19] = [
-    "docker", "cbr", "dummy", "podman", "virbr", "lxcbr", "lxdbr", "veth", "lo", "br-", "cali", "tunl", "flannel",
-    "kube-ipvs", "cni", "vxlan", "wireguard.cali", "wg-v6.cali", "nodelocaldns",
+    "docker",
+    "cbr",
+    "dummy",
+    "podman",
+    "virbr",
+    "lxcbr",
+    "lxdbr",
+    "veth",
+    "lo",
+    "br-",
+    "cali",
+    "tunl",
+    "flannel",
+    "kube-ipvs",
+    "cni",
+    "vxlan",
+    "wireguard.cali",
+    "wg-v6.cali",
+    "nodelocaldns",
 ];
 
 /// What `IP` or `IP6` says.
@@ -73,7 +90,8 @@ impl FromStr for Method {
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, list) = text.split_once('=').unwrap_or((text, ""));
         let items: Vec<&str> = list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
-        let pattern = |item: &&str| Regex::new(item).map_err(|error| format!("{item:?} is no regular expression: {error}"));
+        let pattern =
+            |item: &&str| Regex::new(item).map_err(|error| format!("{item:?} is no regular expression: {error}"));
         let cidr = |item: &&str| parse_cidr(item).ok_or_else(|| format!("{item:?} is not a CIDR"));
         match (name.trim().to_ascii_lowercase().as_str(), items.as_slice()) {
             ("first-found", []) => Ok(Self::FirstFound),
@@ -103,17 +121,20 @@ pub fn detect(wanted: Wanted, method: Option<&Method>, candidates: &[Uplink], hi
     let found = match (wanted, method) {
         (Wanted::Untouched, _) => local(hints.current),
         (Wanted::Address(address), _) => local(Some(address)),
-        (Wanted::Cidr(address), _) => return local(Some(address.ip())).map(|found| Uplink { address, ..found.clone() }),
-        (_, None) => internal()
-            .or(local(hints.current))
-            .or(local(hints.source))
-            .or_else(|| first_that(&is_physical)),
+        (Wanted::Cidr(address), _) => {
+            return local(Some(address.ip())).map(|found| Uplink { address, ..found.clone() });
+        }
+        (_, None) => internal().or(local(hints.current)).or(local(hints.source)).or_else(|| first_that(&is_physical)),
         (_, Some(Method::InternalIp)) if hints.internal_ips.is_empty() => local(hints.current),
         (_, Some(Method::InternalIp)) => internal(),
         (_, Some(Method::FirstFound)) => first_that(&is_physical),
         (_, Some(Method::Interface(patterns))) => first_that(&|found| is_named(patterns, found)),
-        (_, Some(Method::SkipInterface(patterns))) => first_that(&|found| is_physical(found) && !is_named(patterns, found)),
-        (_, Some(Method::Cidr(cidrs))) => first_that(&|found| cidrs.iter().any(|cidr| cidr.contains(found.address.ip()))),
+        (_, Some(Method::SkipInterface(patterns))) => {
+            first_that(&|found| is_physical(found) && !is_named(patterns, found))
+        }
+        (_, Some(Method::Cidr(cidrs))) => {
+            first_that(&|found| cidrs.iter().any(|cidr| cidr.contains(found.address.ip())))
+        }
         (_, Some(Method::CanReach(_))) => local(hints.source.or(hints.current)),
     };
     found.cloned()
@@ -124,8 +145,18 @@ mod tests {
     use super::*;
 
     fn host() -> Vec<Uplink> {
-        let links = [("eth0", "192.0.2.1/24"), ("eth1", "198.51.100.1/24"), ("docker0", "172.17.0.1/16"), ("nodelocaldns", "169.254.20.10/32")];
-        let of = |(link, (name, address)): (u32, (&str, &str))| Uplink { address: address.parse().unwrap(), link, name: name.into(), mtu: 1500 };
+        let links = [
+            ("eth0", "192.0.2.1/24"),
+            ("eth1", "198.51.100.1/24"),
+            ("docker0", "172.17.0.1/16"),
+            ("nodelocaldns", "169.254.20.10/32"),
+        ];
+        let of = |(link, (name, address)): (u32, (&str, &str))| Uplink {
+            address: address.parse().unwrap(),
+            link,
+            name: name.into(),
+            mtu: 1500,
+        };
         (2..).zip(links).map(of).collect()
     }
 
@@ -136,7 +167,8 @@ mod tests {
 
     #[test]
     fn each_method_picks_its_address() {
-        let hints = Hints { source: "192.0.2.1".parse().ok(), internal_ips: &["172.17.0.1".parse().unwrap()], current: None };
+        let hints =
+            Hints { source: "192.0.2.1".parse().ok(), internal_ips: &["172.17.0.1".parse().unwrap()], current: None };
         for (method, expected) in [
             ("first-found", Some("eth1")),
             ("interface=^eth0$, bond.*", Some("eth0")),
@@ -154,7 +186,9 @@ mod tests {
     #[test]
     fn the_default_is_the_internal_ip_then_the_last_address_then_the_default_routes() {
         let (eth0, eth1, gone) = ("192.0.2.1".parse().ok(), "198.51.100.1".parse().ok(), "203.0.113.9".parse().ok());
-        let pick = |internal: Option<IpAddr>, current, source| link(None, &Hints { current, internal_ips: internal.as_slice(), source }).unwrap();
+        let pick = |internal: Option<IpAddr>, current, source| {
+            link(None, &Hints { current, internal_ips: internal.as_slice(), source }).unwrap()
+        };
         assert_eq!(pick(eth0, eth1, eth1), "eth0");
         assert_eq!(pick(gone, eth0, eth1), "eth0");
         assert_eq!(pick(gone, gone, eth0), "eth0");
@@ -169,7 +203,9 @@ mod tests {
 
     #[test]
     fn a_given_address_takes_its_links_prefix_unless_it_has_its_own() {
-        let given = |text| detect(Wanted::ipv4(text).unwrap(), None, &host(), &Hints::default()).map(|found| found.address.to_string());
+        let given = |text| {
+            detect(Wanted::ipv4(text).unwrap(), None, &host(), &Hints::default()).map(|found| found.address.to_string())
+        };
         assert_eq!(given(" 192.0.2.1\n").unwrap(), "192.0.2.1/24");
         assert_eq!(given("192.0.2.1/32").unwrap(), "192.0.2.1/32");
         assert_eq!(given("203.0.113.9"), None);
@@ -178,6 +214,10 @@ mod tests {
     #[test]
     fn a_setting_that_means_nothing_is_refused() {
         assert!(["fd00::1", "auto", "192.0.2.1/33"].iter().all(|text| Wanted::ipv4(text).is_err()));
-        assert!(["first", "interface=", "interface=(", "cidr=eth0", "can-reach=a,b"].iter().all(|text| text.parse::<Method>().is_err()));
+        assert!(
+            ["first", "interface=", "interface=(", "cidr=eth0", "can-reach=a,b"]
+                .iter()
+                .all(|text| text.parse::<Method>().is_err())
+        );
     }
 }

@@ -49,7 +49,9 @@ impl Planner<'_> {
         let pod_cidrs = peer.pod_cidrs.iter().filter(|_| self.use_pod_cidr);
         let mut entries: Vec<Entry> = pod_cidrs.filter_map(|cidr| self.route(*cidr, name)).collect();
         for kind in [TunnelKind::Vxlan, TunnelKind::VxlanV6].into_iter().filter(|_| name != self.name) {
-            let (Some(link), Some(remote)) = (self.links.get(&kind), self.remote(peer, kind.family())) else { continue };
+            let (Some(link), Some(remote)) = (self.links.get(&kind), self.remote(peer, kind.family())) else {
+                continue;
+            };
             let Some(address) = gateway(kind, name, peer) else { continue };
             let mac = kind.mac_of(name, peer);
             entries.push((Slot::Forwarding { link: *link, mac }, Target::Remote(remote)));
@@ -93,13 +95,13 @@ impl Planner<'_> {
     }
 }
 
-/// A VXLAN gateway never shows on the wire: it only leads to a MAC.
+/// A VXLAN gateway never shows on the wire: it only leads to a MAC. So a peer without a tunnel address is reached too.
 fn gateway(kind: TunnelKind, name: &str, peer: &Peer) -> Option<IpAddr> {
     match kind {
         TunnelKind::Ipip => peer.ipv4.address.map(|address| address.ip()),
-        TunnelKind::Vxlan => peer.ipv4.vxlan_address,
+        TunnelKind::Vxlan => peer.ipv4.vxlan_address.or(peer.ipv4.address.map(|address| address.ip())),
         // The kernel refuses a global gateway that another link's route covers, as that of a borrowed address does.
-        TunnelKind::VxlanV6 => peer.ipv6.vxlan_address.map(|_| kind.mac_of(name, peer).link_local().into()),
+        TunnelKind::VxlanV6 => Some(kind.mac_of(name, peer).link_local().into()),
     }
 }
 
@@ -119,11 +121,12 @@ mod tests {
     }
 
     fn target(pool: RoutedPool, range: &str, node: &str) -> Option<Target> {
-        let layout = Layout::new(vec![uplink("192.0.2.1/24", 1500)], vec![pool], Tuning::default(), "own", &Peer::default());
+        let layout =
+            Layout::new(vec![uplink("192.0.2.1/24", 1500)], vec![pool], Tuning::default(), "own", &Peer::default());
         let nodes = [
             ("near", peer("192.0.2.2/24", "10.0.1.0")),
             ("far", peer("198.51.100.2/24", "10.0.2.0")),
-            ("starting", peer("198.51.100.3/24", "")),
+            ("starting", peer("", "")),
             ("stale", peer("192.0.2.1/24", "10.0.3.0")),
         ];
         let nodes = &nodes.map(|(name, peer)| (name.to_owned(), peer)).into();
@@ -139,7 +142,8 @@ mod tests {
     #[test]
     fn each_mode_takes_its_own_way_to_near_and_far_nodes() {
         let ways = |tunnel, cross_subnet| {
-            ["near", "far"].map(|node| target(RoutedPool { cross_subnet, ..pool("10.0.0.0/16", tunnel) }, "10.0.9.0/26", node))
+            ["near", "far"]
+                .map(|node| target(RoutedPool { cross_subnet, ..pool("10.0.0.0/16", tunnel) }, "10.0.9.0/26", node))
         };
         assert_eq!(ways(None, false), [via("192.0.2.2", 2), None]);
         assert_eq!(ways(Some(TunnelKind::Vxlan), false), [via("10.0.1.0", VXLAN), via("10.0.2.0", VXLAN)]);
@@ -158,7 +162,10 @@ mod tests {
     #[test]
     fn an_own_block_is_a_blackhole_unless_it_is_one_address() {
         let pool = pool("10.0.0.0/16", None);
-        assert_eq!(["10.0.9.0/26", "10.0.9.7/32"].map(|range| target(pool, range, "own")), [Some(Target::Blackhole), None]);
+        assert_eq!(
+            ["10.0.9.0/26", "10.0.9.7/32"].map(|range| target(pool, range, "own")),
+            [Some(Target::Blackhole), None]
+        );
     }
 
     #[test]

@@ -107,7 +107,9 @@ impl RoutedPool {
     /// VXLAN wins where a pool asks for both. IPIP cannot carry IPv6.
     pub fn of(pool: &Pool) -> Self {
         let (tunnel, mode) = match (pool.vxlan, pool.ipip, pool.family()) {
-            (Encapsulation::Never, Encapsulation::Never, _) | (Encapsulation::Never, _, Family::V6) => (None, pool.vxlan),
+            (Encapsulation::Never, Encapsulation::Never, _) | (Encapsulation::Never, _, Family::V6) => {
+                (None, pool.vxlan)
+            }
             (Encapsulation::Never, mode, Family::V4) => (Some(TunnelKind::Ipip), mode),
             (mode, _, family) => (Some(TunnelKind::vxlan(family)), mode),
         };
@@ -152,7 +154,10 @@ impl Layout {
             let overhead = TunnelKind::vxlan(Family::of(uplink.address.ip())).overhead();
             uplink.mtu.min(LARGEST_MTU).saturating_sub(if self.pools.is_empty() { overhead } else { 0 })
         };
-        let used = self.uplinks.iter().filter(|uplink| self.pools.is_empty() || self.has_pool(Family::of(uplink.address.ip())));
+        let used = self
+            .uplinks
+            .iter()
+            .filter(|uplink| self.pools.is_empty() || self.has_pool(Family::of(uplink.address.ip())));
         used.map(of_uplink).chain(self.tunnels.iter().map(|tunnel| tunnel.mtu)).min()
     }
 
@@ -186,7 +191,10 @@ pub(super) mod tests {
         assert_eq!([None, Some(TunnelKind::Ipip), Some(TunnelKind::Vxlan)].map(of_mode), [9000, 8980, 8950].map(Some));
         let both = [pool("10.0.0.0/16", None), pool("fd00::/48", Some(TunnelKind::VxlanV6))];
         assert_eq!(pod_mtu(&[v4.clone(), v6.clone()], &both, Tuning::default()), Some(1430));
-        assert_eq!(pod_mtu(&[v4, v6], &both, Tuning { mtus: [None, Some(1300), None], ..Tuning::default() }), Some(1300));
+        assert_eq!(
+            pod_mtu(&[v4, v6], &both, Tuning { mtus: [None, Some(1300), None], ..Tuning::default() }),
+            Some(1300)
+        );
     }
 
     #[test]

@@ -15,7 +15,12 @@ pub struct Ledger<S> {
 impl<S: Ord + Clone> Ledger<S> {
     /// Starts from what the kernel holds, of which nothing is wanted yet.
     pub fn new(present: BTreeMap<Slot, Target>) -> Self {
-        Self { by_source: BTreeMap::new(), claimants: BTreeMap::new(), unsettled: present.keys().copied().collect(), present }
+        Self {
+            by_source: BTreeMap::new(),
+            claimants: BTreeMap::new(),
+            unsettled: present.keys().copied().collect(),
+            present,
+        }
     }
 
     pub fn want(&mut self, source: S, entries: Vec<Entry>) {

@@ -98,7 +98,11 @@ impl<'a> Router<'a> {
             must_detect: true,
             survey_at: Instant::now(),
             entries: metrics.register("routing_entries", "Routes, neighbours and forwarding entries", Gauge::default()),
-            repairs: metrics.register("routing_repairs", "Entries put right after others changed them", Counter::default()),
+            repairs: metrics.register(
+                "routing_repairs",
+                "Entries put right after others changed them",
+                Counter::default(),
+            ),
         })
     }
 
@@ -108,7 +112,9 @@ impl<'a> Router<'a> {
         let is_ours = |link: &u32| is_tunnel(link) || self.uplinks.iter().any(|uplink| uplink.link == *link);
         let is_suspect = match notice {
             // Each router advertisement renews an address.
-            Notice::Address { address: Some(address), is_gone: false, .. } if self.candidates.contains(address) => false,
+            Notice::Address { address: Some(address), is_gone: false, .. } if self.candidates.contains(address) => {
+                false
+            }
             Notice::Address { link, .. } if !is_ours(link) => {
                 self.must_detect = true;
                 return true;
@@ -137,7 +143,9 @@ impl<'a> Router<'a> {
 
     async fn step(&mut self, dirty: Dirty) -> Result<(), Error> {
         let is_due = self.survey_at <= Instant::now();
-        if let Some(own) = self.agent.cluster.view().nodes().get(&self.agent.name).filter(|own| own.addresses().next().is_some()) {
+        if let Some(own) =
+            self.agent.cluster.view().nodes().get(&self.agent.name).filter(|own| own.addresses().next().is_some())
+        {
             self.own = own.clone();
         }
         // Until it succeeds, a survey stays due.
@@ -156,7 +164,12 @@ impl<'a> Router<'a> {
             self.survey_at = Instant::now() + SURVEY_ANYWAY;
         } else {
             let view = self.agent.cluster.view();
-            self.table.plan(&planner(self.agent, &layout, &self.links, view.nodes()), view.blocks(), dirty.blocks.clone(), &dirty.nodes);
+            self.table.plan(
+                &planner(self.agent, &layout, &self.links, view.nodes()),
+                view.blocks(),
+                dirty.blocks.clone(),
+                &dirty.nodes,
+            );
             self.survey_at = planned;
         }
         let written = self.table.write(&self.kernel).await;
@@ -197,7 +210,12 @@ impl<'a> Router<'a> {
         let view = self.agent.cluster.view();
         self.table = Table::new(present);
         let every_block = view.blocks().keys().copied().collect();
-        self.table.plan(&planner(self.agent, layout, &self.links, view.nodes()), view.blocks(), every_block, view.nodes().keys());
+        self.table.plan(
+            &planner(self.agent, layout, &self.links, view.nodes()),
+            view.blocks(),
+            every_block,
+            view.nodes().keys(),
+        );
         Ok(())
     }
 
@@ -212,14 +230,24 @@ impl<'a> Router<'a> {
         let is_up = |kind: TunnelKind| {
             self.links.contains_key(&kind) && layout.tunnels.iter().any(|it| it.kind == kind && it.address.is_some())
         };
-        let works = layout.pools.iter().any(|pool| !self.lost.contains(&pool.family()) && pool.tunnel.is_none_or(is_up));
+        let works =
+            layout.pools.iter().any(|pool| !self.lost.contains(&pool.family()) && pool.tunnel.is_none_or(is_up));
         let outcome = if works { Some(Ok(())) } else { outcome.err().map(Err) };
         let has_addresses = layout.tunnels.iter().all(|tunnel| tunnel.address.is_some());
-        if has_addresses { self.agent.health.pass("tunnels") } else { self.agent.health.starting("tunnels") }
+        if has_addresses {
+            self.agent.health.pass("tunnels")
+        } else {
+            self.agent.health.starting("tunnels")
+        }
         self.agent.routing.outcome.send_if_modified(|known| std::mem::replace(known, outcome.clone()) != outcome);
     }
 }
 
-fn planner<'a>(agent: &'a Agent, layout: &'a Layout, links: &'a BTreeMap<TunnelKind, u32>, nodes: &'a BTreeMap<String, Peer>) -> Planner<'a> {
+fn planner<'a>(
+    agent: &'a Agent,
+    layout: &'a Layout,
+    links: &'a BTreeMap<TunnelKind, u32>,
+    nodes: &'a BTreeMap<String, Peer>,
+) -> Planner<'a> {
     Planner { name: &agent.name, layout, links, nodes, use_pod_cidr: agent.settings.routing.use_pod_cidr }
 }

@@ -45,7 +45,10 @@ impl Table {
         }
         for cidr in blocks {
             self.index(cidr, all.get(&cidr));
-            self.ledger.want(Source::Block(cidr), all.get(&cidr).map(|block| planner.for_block(cidr, block)).unwrap_or_default());
+            self.ledger.want(
+                Source::Block(cidr),
+                all.get(&cidr).map(|block| planner.for_block(cidr, block)).unwrap_or_default(),
+            );
         }
     }
 

@@ -41,15 +41,18 @@ pub async fn tunnels(agent: &Agent, kernel: &Kernel, layout: &Layout) -> (BTreeM
 }
 
 /// A link that exists is listed whatever fails after, since it still carries pods' traffic and must keep its routes.
-async fn mend(agent: &Agent, kernel: &Kernel, layout: &Layout, tunnel: &Tunnel, links: &mut BTreeMap<TunnelKind, u32>) -> Result<(), Error> {
+async fn mend(
+    agent: &Agent,
+    kernel: &Kernel,
+    layout: &Layout,
+    tunnel: &Tunnel,
+    links: &mut BTreeMap<TunnelKind, u32>,
+) -> Result<(), Error> {
     let link = kernel.ensure_tunnel(tunnel, layout).await?;
     links.insert(tunnel.kind, link.header.index);
     kernel.adjust_tunnel(&link, tunnel, layout).await?;
     let configured = configure(agent, tunnel.kind);
-    if let Some(address) = tunnel.address {
-        kernel.set_address(link.header.index, address).await?;
-    }
-    configured
+    kernel.set_address(link.header.index, tunnel.address).await.and(configured)
 }
 
 fn configure(agent: &Agent, kind: TunnelKind) -> Result<(), Error> {

@@ -37,7 +37,11 @@ fn patch(agent: &Agent, outcome: &Result<(), String>) -> Option<Value> {
         Err(problem) => ("True", "TortieCannotRoute", problem.as_str()),
     };
     let view = agent.cluster.view();
-    if view.kubernetes_node()?.condition(KIND).is_some_and(|found| found.0 == status && (outcome.is_ok() || found.1 == message)) {
+    if view
+        .kubernetes_node()?
+        .condition(KIND)
+        .is_some_and(|found| found.0 == status && (outcome.is_ok() || found.1 == message))
+    {
         return None;
     }
     let now = format!("{:.0}", Timestamp::now());

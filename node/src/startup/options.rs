@@ -130,7 +130,8 @@ impl Options {
                 self.ipv6pool_disable_bgp_export,
             ),
         };
-        let vxlan = vxlan.unwrap_or(if ipip == Encapsulation::Never { Encapsulation::Always } else { Encapsulation::Never });
+        let vxlan =
+            vxlan.unwrap_or(if ipip == Encapsulation::Never { Encapsulation::Always } else { Encapsulation::Never });
         let spec = PoolSpec {
             cidr: cidr.to_string(),
             block_size: Some(block_size.max(cidr.prefix())),
@@ -140,7 +141,11 @@ impl Options {
             node_selector: Some(selector.clone().unwrap_or_else(|| "all()".to_owned())),
             allowed_uses: vec!["Workload".to_owned(), "Tunnel".to_owned()],
             assignment_mode: Some("Automatic".to_owned()),
-            other: no_export.filter(|is_set| *is_set).map(|_| ("disableBGPExport".to_owned(), true.into())).into_iter().collect(),
+            other: no_export
+                .filter(|is_set| *is_set)
+                .map(|_| ("disableBGPExport".to_owned(), true.into()))
+                .into_iter()
+                .collect(),
             ..PoolSpec::default()
         };
         (name, spec)

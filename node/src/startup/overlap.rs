@@ -17,14 +17,16 @@ pub struct Taken<'a> {
 impl Taken<'_> {
     /// What the pool overlaps, in words.
     pub fn clash(&self, pool: IpNetwork) -> Option<String> {
-        let subnet = |address: IpNetwork| enclosing(address.ip(), address.prefix()).filter(|subnet| overlap(*subnet, pool));
+        let subnet =
+            |address: IpNetwork| enclosing(address.ip(), address.prefix()).filter(|subnet| overlap(*subnet, pool));
         let own = || self.own.iter().copied().find_map(subnet).map(|subnet| format!("the nodes' network {subnet}"));
         let of_peer = |(name, peer): (&String, &Peer)| {
             let published = [peer.ipv4.address, peer.ipv6.address].into_iter().flatten();
             let found = published.chain(peer.internal_ips.iter().map(|address| (*address).into())).find_map(subnet)?;
             Some(format!("the nodes' network {found}, which node {name:?} is on"))
         };
-        let services = || self.services.iter().copied().find_map(subnet).map(|range| format!("the Service range {range}"));
+        let services =
+            || self.services.iter().copied().find_map(subnet).map(|range| format!("the Service range {range}"));
         own().or_else(|| self.nodes.iter().find_map(of_peer)).or_else(services)
     }
 }

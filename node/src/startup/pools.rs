@@ -58,7 +58,9 @@ async fn create_defaults(agent: &Agent) -> Result<bool, Error> {
     let may_discover = |family: Family| options.may_discover(family) && lacks(family);
     if let Some(api) = agent.api.as_ref().filter(|_| may_discover(Family::V4) || may_discover(Family::V6)) {
         // A cluster that has pools must not wait for Kubernetes to learn that it needs no more.
-        let found = configured_pod_ranges(api).await.or_else(|error| if existing.is_empty() { Err(error) } else { Ok(Vec::new()) });
+        let found = configured_pod_ranges(api)
+            .await
+            .or_else(|error| if existing.is_empty() { Err(error) } else { Ok(Vec::new()) });
         wanted.extend(found?.into_iter().filter(|cidr| may_discover(Family::of(cidr.ip()))));
     }
     let missing: Vec<IpNetwork> = wanted.iter().copied().filter(|cidr| lacks(Family::of(cidr.ip()))).collect();
@@ -71,7 +73,9 @@ async fn create_defaults(agent: &Agent) -> Result<bool, Error> {
     let services = services_of(agent).await?;
     if let Some((cidr, clash)) = missing.iter().find_map(|cidr| Some((cidr, clash(agent, *cidr, &services)?))) {
         let variable = if cidr.is_ipv4() { "CALICO_IPV4POOL_CIDR" } else { "CALICO_IPV6POOL_CIDR" };
-        return Err(Error::Refused(format!("the pool {cidr} would overlap {clash}; set {variable} to an unused range")));
+        return Err(Error::Refused(format!(
+            "the pool {cidr} would overlap {clash}; set {variable} to an unused range"
+        )));
     }
     for cidr in missing {
         let (name, spec) = options.pool(cidr);
@@ -102,12 +106,19 @@ fn inspect(agent: &Agent, services: &[IpNetwork]) {
     match found {
         _ if !agent.settings.routing.is_enabled() => agent.health.pass(PART),
         Some((pool, clash)) => {
-            let problem = format!("pool {:?} ({}) overlaps {clash}; replace it with one in an unused range", pool.name, pool.cidr);
-            if agent.health.fail(PART, &problem) {
+            let problem = format!(
+                "pool {:?} ({}) overlaps {clash}; replace it with one in an unused range",
+                pool.name, pool.cidr
+            );
+            if !agent.health.has(PART, &problem) {
+                agent.health.fail(PART, &problem);
                 agent.events.warning(Subject::Pool(pool.name.clone()), "PoolOverlaps", problem);
             }
         }
-        None if view.pod_pools().next().is_none() && agent.settings.pools.may_discover(Family::V4) && agent.api.is_some() => {
+        None if view.pod_pools().next().is_none()
+            && agent.settings.pools.may_discover(Family::V4)
+            && agent.api.is_some() =>
+        {
             agent.health.fail(PART, "there is no pool for pods; set CALICO_IPV4POOL_CIDR, or create one");
         }
         None => agent.health.pass(PART),

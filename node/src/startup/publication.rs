@@ -25,7 +25,8 @@ impl Publication {
         let spec = &mut node.spec;
         let mut bgp = spec.bgp.clone().unwrap_or_default();
         for address in &self.addresses {
-            *(if address.is_ipv4() { &mut bgp.ipv4_address } else { &mut bgp.ipv6_address }) = Some(address.to_string());
+            *(if address.is_ipv4() { &mut bgp.ipv4_address } else { &mut bgp.ipv6_address }) =
+                Some(address.to_string());
         }
         for (kind, address) in &self.tunnels {
             let field = match kind {
@@ -53,7 +54,8 @@ fn copy(kubernetes: &KubernetesNode, node: &mut Node) {
         object_in(node.other.entry("status").or_insert(Value::Null))["podCIDRs"] = json!(kubernetes.pod_cidrs());
     }
     let annotations = object_in(node.metadata.other.entry("annotations").or_insert(Value::Null));
-    let copied: Labels = annotations[COPIED_LABELS].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let copied: Labels =
+        annotations[COPIED_LABELS].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     annotations[COPIED_LABELS] = json!(kubernetes.labels()).to_string().into();
     node.metadata.labels.retain(|name, _| !copied.contains_key(name));
     node.metadata.labels.extend(kubernetes.labels().clone());
@@ -75,14 +77,18 @@ mod tests {
         let stored = json!({"metadata": {"name": "a", "labels": {"own": "1"}}, "spec": {"bgp": {"asNumber": 64512}, "wireguard": {}}});
         let mut node: Node = serde_json::from_value(stored).unwrap();
         for labels in [json!({"zone": "x", "old": "1"}), json!({"zone": "y"})] {
-            let kubernetes = serde_json::from_value(json!({"metadata": {"labels": labels}, "spec": {"podCIDRs": ["10.0.1.0/24"]}})).ok();
-            Publication { addresses: vec!["192.0.2.1/24".parse().unwrap()], tunnels: Vec::new(), kubernetes }.apply(&mut node);
+            let kubernetes =
+                serde_json::from_value(json!({"metadata": {"labels": labels}, "spec": {"podCIDRs": ["10.0.1.0/24"]}}))
+                    .ok();
+            Publication { addresses: vec!["192.0.2.1/24".parse().unwrap()], tunnels: Vec::new(), kubernetes }
+                .apply(&mut node);
         }
         let written = serde_json::to_value(&node).unwrap();
         assert_eq!(written["metadata"]["labels"], json!({"own": "1", "zone": "y"}));
         assert_eq!(written["status"], json!({"podCIDRs": ["10.0.1.0/24"]}));
         let references = json!([{"nodeName": "a", "orchestrator": "k8s"}]);
-        let spec = json!({"bgp": {"asNumber": 64512, "ipv4Address": "192.0.2.1/24"}, "wireguard": {}, "orchRefs": references});
+        let spec =
+            json!({"bgp": {"asNumber": 64512, "ipv4Address": "192.0.2.1/24"}, "wireguard": {}, "orchRefs": references});
         assert_eq!(written["spec"], spec);
     }
 }

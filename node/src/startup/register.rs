@@ -47,7 +47,8 @@ fn concerns_us(agent: &Agent, dirty: &Dirty) -> bool {
         dirty.blocks.iter().any(|block| block.contains(address)) && !view.books(address, Tenant::TunnelOf(&agent.name))
     };
     let has_lost_address = view.nodes().get(&agent.name).is_some_and(|own| {
-        !agent.settings.routing.use_pod_cidr && TunnelKind::ALL.iter().filter_map(|kind| kind.address_of(own)).any(is_lost)
+        !agent.settings.routing.use_pod_cidr
+            && TunnelKind::ALL.iter().filter_map(|kind| kind.address_of(own)).any(is_lost)
     });
     dirty.pools || dirty.resynced || dirty.kubernetes_node || dirty.nodes.contains(&agent.name) || has_lost_address
 }
@@ -62,13 +63,16 @@ async fn register(agent: &Agent, layout: Option<&Layout>) -> Result<(), Error> {
         return Err(no_node(agent));
     }
     if is_locked(&agent.store).await? {
-        return Err(Error::Refused("the datastore is locked; set datastoreReady to true in ClusterInformation".to_owned()));
+        return Err(Error::Refused(
+            "the datastore is locked; set datastoreReady to true in ClusterInformation".to_owned(),
+        ));
     }
     let is_etcd = agent.settings.connection.datastore() == DatastoreType::Etcd;
     let mut publication = Publication { kubernetes: kubernetes.filter(|_| is_etcd), ..Publication::default() };
     let mut booked = Ok(());
     if let Some(layout) = layout {
-        let is_needed = |family: Family| family == Family::V4 || layout.has_pool(family) || agent.settings.routing.asks_for_ipv6();
+        let is_needed =
+            |family: Family| family == Family::V4 || layout.has_pool(family) || agent.settings.routing.asks_for_ipv6();
         let addresses = layout.uplinks.iter().map(|uplink| uplink.address);
         publication.addresses = addresses.filter(|address| is_needed(Family::of(address.ip()))).collect();
         for kind in TunnelKind::ALL {
@@ -104,7 +108,8 @@ async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind) -> Result
 /// Two addresses that host-local never hands out: flannel's choice for VXLAN, and Calico's for IPIP.
 fn in_pod_cidr(agent: &Agent, kind: TunnelKind) -> Option<IpAddr> {
     let view = agent.cluster.view();
-    let in_kubernetes = view.kubernetes_node().into_iter().flat_map(|node| node.pod_cidrs()).filter_map(|cidr| parse_cidr(cidr));
+    let in_kubernetes =
+        view.kubernetes_node().into_iter().flat_map(|node| node.pod_cidrs()).filter_map(|cidr| parse_cidr(cidr));
     let published = view.nodes().get(&agent.name).into_iter().flat_map(|own| own.pod_cidrs.iter().copied());
     let cidr = in_kubernetes.chain(published).find(|cidr| Family::of(cidr.ip()) == kind.family())?;
     if kind == TunnelKind::Ipip { Range::whole(cidr, None).map(|range| range.gateway) } else { Some(cidr.network()) }
@@ -129,5 +134,8 @@ async fn publish(agent: &Agent, publication: &Publication, may_create: bool) -> 
 }
 
 fn no_node(agent: &Agent) -> Error {
-    Error::Refused(format!("Kubernetes has no Node {:?}; set NODENAME to the name that the kubelet registers", agent.name))
+    Error::Refused(format!(
+        "Kubernetes has no Node {:?}; set NODENAME to the name that the kubelet registers",
+        agent.name
+    ))
 }

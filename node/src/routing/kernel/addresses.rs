@@ -18,7 +18,8 @@ use crate::error::Error;
 use crate::routing::layout::Uplink;
 
 /// Only a default route is likely to cover these.
-const FAR_AWAY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::new(240, 0, 0, 1)), IpAddr::V6(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1))];
+const FAR_AWAY: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(240, 0, 0, 1)), IpAddr::V6(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1))];
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Kernel {
@@ -46,11 +47,12 @@ impl Kernel {
     }
 
     /// Makes `wanted` the link's only global address. The new one comes first: losing the last takes the routes too.
-    pub async fn set_address(&self, link: u32, wanted: IpAddr) -> Result<(), Error> {
+    pub async fn set_address(&self, link: u32, wanted: Option<IpAddr>) -> Result<(), Error> {
         let mut present = self.global_addresses().await?;
         present.retain(|message| message.header.index == link);
-        let (right, wrong): (Vec<_>, Vec<_>) = present.into_iter().partition(|it| address_of(it) == Some(wanted.into()));
-        if right.is_empty() {
+        let (right, wrong): (Vec<_>, Vec<_>) =
+            present.into_iter().partition(|it| address_of(it) == wanted.map(IpNetwork::from));
+        if let Some(wanted) = wanted.filter(|_| right.is_empty()) {
             let mut request = self.0.address().add(link, wanted, Family::of(wanted).bits()).replace();
             let message = request.message_mut();
             message.attributes.retain(|attribute| !matches!(attribute, AddressAttribute::Broadcast(_)));
@@ -60,7 +62,9 @@ impl Kernel {
             request.execute().await.map_err(refused(format!("give the tunnel its address {wanted}")))?;
         }
         for message in wrong {
-            unless_gone(self.0.address().del(message).execute().await.map_err(refused("remove a tunnel's old address")))?;
+            unless_gone(
+                self.0.address().del(message).execute().await.map_err(refused("remove a tunnel's old address")),
+            )?;
         }
         Ok(())
     }
@@ -78,8 +82,10 @@ fn is_lasting(message: &AddressMessage) -> bool {
 
 /// On a point-to-point link, `Address` is the far end's.
 pub(super) fn address_of(message: &AddressMessage) -> Option<IpNetwork> {
-    let local = message.attributes.iter().find_map(|it| if let AddressAttribute::Local(ip) = it { Some(*ip) } else { None });
-    let plain = message.attributes.iter().find_map(|it| if let AddressAttribute::Address(ip) = it { Some(*ip) } else { None });
+    let local =
+        message.attributes.iter().find_map(|it| if let AddressAttribute::Local(ip) = it { Some(*ip) } else { None });
+    let plain =
+        message.attributes.iter().find_map(|it| if let AddressAttribute::Address(ip) = it { Some(*ip) } else { None });
     IpNetwork::new(local.or(plain)?, message.header.prefix_len).ok()
 }
 
@@ -95,7 +101,9 @@ pub(super) fn name_and_mtu(link: &LinkMessage) -> (String, u32) {
 pub async fn source_towards(host: Option<&str>, family: Family) -> Option<IpAddr> {
     let is_of_family = |address: &IpAddr| Family::of(*address) == family;
     let destination = match host {
-        Some(host) => timeout(LOOKUP_TIMEOUT, lookup_host((host, 80))).await.ok()?.ok()?.map(|it| it.ip()).find(is_of_family),
+        Some(host) => {
+            timeout(LOOKUP_TIMEOUT, lookup_host((host, 80))).await.ok()?.ok()?.map(|it| it.ip()).find(is_of_family)
+        }
         None => FAR_AWAY.into_iter().find(is_of_family),
     };
     let any: IpAddr = if family == Family::V4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };

@@ -56,6 +56,7 @@ fn refused(step: impl Display) -> impl FnOnce(rtnetlink::Error) -> Error {
 
 /// What is to be removed may have gone already.
 fn unless_gone(outcome: Result<(), Error>) -> Result<(), Error> {
-    let is_gone = |error: &Error| matches!(error.errno(), Some(libc::ENOENT | libc::ESRCH | libc::ENODEV | libc::EADDRNOTAVAIL));
+    let is_gone =
+        |error: &Error| matches!(error.errno(), Some(libc::ENOENT | libc::ESRCH | libc::ENODEV | libc::EADDRNOTAVAIL));
     outcome.or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
 }

@@ -17,7 +17,11 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 pub enum Notice {
     Link(u32),
-    Address { link: u32, address: Option<IpNetwork>, is_gone: bool },
+    Address {
+        link: u32,
+        address: Option<IpNetwork>,
+        is_gone: bool,
+    },
     /// What a slot now holds.
     Entry(Slot, Option<Target>),
     /// Some were lost.

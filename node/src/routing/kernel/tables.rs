@@ -28,7 +28,9 @@ impl Kernel {
     /// All that is ours, given the indices of our VXLAN links.
     pub async fn entries(&self, links: &[u32]) -> Result<BTreeMap<Slot, Target>, Error> {
         let mut entries = BTreeMap::new();
-        let mut keep = |found: Option<(Slot, Option<Target>)>| entries.extend(found.and_then(|(slot, target)| Some((slot, target?))));
+        let mut keep = |found: Option<(Slot, Option<Target>)>| {
+            entries.extend(found.and_then(|(slot, target)| Some((slot, target?))))
+        };
         for family in [AddressFamily::Inet, AddressFamily::Inet6] {
             let mut query = RouteMessage::default();
             query.header.address_family = family;
@@ -110,7 +112,8 @@ fn neighbour(link: u32, slot: Slot, target: Option<Target>) -> NeighbourMessage 
     match slot {
         Slot::Neighbour { address: own, .. } => (address, message.header.family) = (Some(own), family_of(own)),
         Slot::Forwarding { mac: own, .. } => {
-            (mac, message.header.family, message.header.flags) = (Some(own), AddressFamily::Bridge, NeighbourFlags::Own);
+            (mac, message.header.family, message.header.flags) =
+                (Some(own), AddressFamily::Bridge, NeighbourFlags::Own);
         }
         Slot::Route(_) => {}
     }

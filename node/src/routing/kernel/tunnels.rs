@@ -37,14 +37,24 @@ impl Kernel {
     pub async fn remove_tunnel(&self, kind: TunnelKind) -> Result<(), Error> {
         let Some(link) = self.link_named(kind.link_name()).await? else { return Ok(()) };
         log::info!("removing {}", kind.link_name());
-        unless_gone(self.0.link().del(link.header.index).execute().await.map_err(refused(format!("remove {}", kind.link_name()))))
+        unless_gone(
+            self.0
+                .link()
+                .del(link.header.index)
+                .execute()
+                .await
+                .map_err(refused(format!("remove {}", kind.link_name()))),
+        )
     }
 }
 
 /// What only a new link can change. It is tied to no uplink, so the node's routes choose the way to each peer.
 fn identity(tunnel: &Tunnel, layout: &Layout) -> Vec<LinkInfo> {
     if tunnel.kind == TunnelKind::Ipip {
-        return vec![LinkInfo::Kind(InfoKind::IpIp), LinkInfo::Data(InfoData::IpTunnel(vec![InfoIpTunnel::Local(tunnel.local)]))];
+        return vec![
+            LinkInfo::Kind(InfoKind::IpIp),
+            LinkInfo::Data(InfoData::IpTunnel(vec![InfoIpTunnel::Local(tunnel.local)])),
+        ];
     }
     let local = match tunnel.local {
         IpAddr::V4(address) => InfoVxlan::Local(address),
@@ -56,12 +66,18 @@ fn identity(tunnel: &Tunnel, layout: &Layout) -> Vec<LinkInfo> {
 
 fn is_made_as(link: &LinkMessage, identity: &[LinkInfo]) -> bool {
     let includes = |found: &LinkInfo, wanted: &LinkInfo| match (found, wanted) {
-        (LinkInfo::Data(InfoData::Vxlan(found)), LinkInfo::Data(InfoData::Vxlan(wanted))) => wanted.iter().all(|it| found.contains(it)),
-        (LinkInfo::Data(InfoData::IpTunnel(found)), LinkInfo::Data(InfoData::IpTunnel(wanted))) => wanted.iter().all(|it| found.contains(it)),
+        (LinkInfo::Data(InfoData::Vxlan(found)), LinkInfo::Data(InfoData::Vxlan(wanted))) => {
+            wanted.iter().all(|it| found.contains(it))
+        }
+        (LinkInfo::Data(InfoData::IpTunnel(found)), LinkInfo::Data(InfoData::IpTunnel(wanted))) => {
+            wanted.iter().all(|it| found.contains(it))
+        }
         _ => found == wanted,
     };
     link.attributes.iter().any(|attribute| match attribute {
-        LinkAttribute::LinkInfo(infos) => identity.iter().all(|wanted| infos.iter().any(|found| includes(found, wanted))),
+        LinkAttribute::LinkInfo(infos) => {
+            identity.iter().all(|wanted| infos.iter().any(|found| includes(found, wanted)))
+        }
         _ => false,
     })
 }
@@ -69,7 +85,8 @@ fn is_made_as(link: &LinkMessage, identity: &[LinkInfo]) -> bool {
 /// Setting even the same MAC again would flush the link's neighbours.
 fn adjustment(link: &LinkMessage, tunnel: &Tunnel) -> Option<LinkMessage> {
     let mut message = LinkMessage::default();
-    (message.header.index, message.header.flags, message.header.change_mask) = (link.header.index, LinkFlags::Up, LinkFlags::Up);
+    (message.header.index, message.header.flags, message.header.change_mask) =
+        (link.header.index, LinkFlags::Up, LinkFlags::Up);
     let mac = LinkAttribute::Address(tunnel.mac.0.to_vec());
     if tunnel.kind != TunnelKind::Ipip && !link.attributes.contains(&mac) {
         message.attributes.push(mac);
@@ -83,19 +100,26 @@ fn adjustment(link: &LinkMessage, tunnel: &Tunnel) -> Option<LinkMessage> {
 fn explain(error: Error, tunnel: &Tunnel, Layout { vni, port, .. }: &Layout) -> Error {
     Error::Refused(match (error.errno(), tunnel.kind) {
         (Some(libc::EOPNOTSUPP), TunnelKind::Ipip) => {
-            "a pool uses IPIP, which this kernel lacks; load the ipip module, or set the pool's vxlanMode instead".to_owned()
+            "a pool uses IPIP, which this kernel lacks; load the ipip module, or set the pool's vxlanMode instead"
+                .to_owned()
         }
         (Some(libc::EOPNOTSUPP), _) => {
-            "a pool uses VXLAN, which this kernel lacks; load the vxlan module, or set the pool's vxlanMode to Never".to_owned()
+            "a pool uses VXLAN, which this kernel lacks; load the vxlan module, or set the pool's vxlanMode to Never"
+                .to_owned()
         }
         (Some(libc::EEXIST), TunnelKind::Ipip) => {
-            format!("another IPIP link has the local address {}; remove it (see `ip -d link show type ipip`)", tunnel.local)
+            format!(
+                "another IPIP link has the local address {}; remove it (see `ip -d link show type ipip`)",
+                tunnel.local
+            )
         }
         (Some(libc::EEXIST), _) => format!(
             "another VXLAN link has VNI {vni} on port {port}; stop the agent that made it and remove it (see `ip -d link \
              show type vxlan`), or set TORTIE_ROUTING=false to let that agent route"
         ),
-        (Some(libc::EADDRINUSE), _) => format!("UDP port {port} is taken; stop what listens on it, or set FELIX_VXLANPORT on every node"),
+        (Some(libc::EADDRINUSE), _) => {
+            format!("UDP port {port} is taken; stop what listens on it, or set FELIX_VXLANPORT on every node")
+        }
         _ => return error,
     })
 }
