@@ -14,6 +14,14 @@ pub enum Key {
     FelixConfiguration(String),
     /// Not kept by the Kubernetes backend.
     Profile(String),
+    /// Not kept by the Kubernetes backend, which has Leases of its own.
+    Lease(String),
+    /// One of Calico's own policies, which we only list and watch.
+    CalicoNetworkPolicy {
+        namespace: String,
+        name: String,
+    },
+    CalicoGlobalNetworkPolicy(String),
     ClusterInformation,
     IpamConfig,
     Block(IpNetwork),
@@ -36,11 +44,17 @@ pub enum Scope {
     Pools,
     Reservations,
     Blocks,
-    Affinities { node: String },
+    Affinities {
+        node: String,
+    },
     Handles,
     Endpoints,
     Nodes,
     FelixConfigurations,
+    /// Those of every node.
+    AllAffinities,
+    CalicoNetworkPolicies,
+    CalicoGlobalNetworkPolicies,
 }
 
 impl Scope {
@@ -52,6 +66,9 @@ impl Scope {
             | (Self::Blocks, Key::Block(_))
             | (Self::Nodes, Key::Node(_))
             | (Self::FelixConfigurations, Key::FelixConfiguration(_))
+            | (Self::AllAffinities, Key::Affinity { .. })
+            | (Self::CalicoNetworkPolicies, Key::CalicoNetworkPolicy { .. })
+            | (Self::CalicoGlobalNetworkPolicies, Key::CalicoGlobalNetworkPolicy(_))
             | (Self::Handles, Key::Handle(_))
             | (Self::Endpoints, Key::Endpoint { .. }) => true,
             _ => false,
@@ -66,6 +83,11 @@ impl fmt::Display for Key {
             Self::Reservation(name) => write!(f, "IPReservation {name:?}"),
             Self::Node(name) => write!(f, "Node {name:?}"),
             Self::FelixConfiguration(name) => write!(f, "FelixConfiguration {name:?}"),
+            Self::Lease(name) => write!(f, "Lease {name:?}"),
+            Self::CalicoNetworkPolicy { namespace, name } => {
+                write!(f, "Calico's NetworkPolicy {name:?} in {namespace:?}")
+            }
+            Self::CalicoGlobalNetworkPolicy(name) => write!(f, "Calico's GlobalNetworkPolicy {name:?}"),
             Self::Profile(name) => write!(f, "Profile {name:?}"),
             Self::ClusterInformation => f.write_str("ClusterInformation \"default\""),
             Self::IpamConfig => f.write_str("the IPAM config"),

@@ -11,6 +11,10 @@ const FELIX: &str = "calico/resources/v3/projectcalico.org/felixconfigurations";
 const PROFILES: &str = "calico/resources/v3/projectcalico.org/profiles";
 const CLUSTER_INFORMATION: &str = "calico/resources/v3/projectcalico.org/clusterinformations";
 const ENDPOINTS: &str = "calico/resources/v3/projectcalico.org/workloadendpoints";
+const POLICIES: &str = "calico/resources/v3/projectcalico.org/networkpolicies";
+const GLOBAL_POLICIES: &str = "calico/resources/v3/projectcalico.org/globalnetworkpolicies";
+/// Ours alone, but under the prefix that an etcd role grants.
+const LEASES: &str = "calico/tortie/v1/leases";
 const IPAM: &str = "calico/ipam/v2";
 const BLOCKS: &str = "calico/ipam/v2/assignment";
 const AFFINITIES: &str = "calico/ipam/v2/host";
@@ -30,6 +34,9 @@ impl Location {
             Key::Reservation(name) => (RESERVATIONS, vec![name.clone()]),
             Key::Node(name) => (NODES, vec![name.clone()]),
             Key::FelixConfiguration(name) => (FELIX, vec![name.clone()]),
+            Key::Lease(name) => (LEASES, vec![name.clone()]),
+            Key::CalicoNetworkPolicy { namespace, name } => (POLICIES, vec![namespace.clone(), name.clone()]),
+            Key::CalicoGlobalNetworkPolicy(name) => (GLOBAL_POLICIES, vec![name.clone()]),
             Key::Profile(name) => (PROFILES, vec![name.clone()]),
             Key::ClusterInformation => (CLUSTER_INFORMATION, vec!["default".to_owned()]),
             Key::IpamConfig => (IPAM, vec!["config".to_owned()]),
@@ -51,6 +58,9 @@ impl Location {
             Scope::Affinities { node } => (AFFINITIES, vec![node.clone()]),
             Scope::Nodes => (NODES, vec![]),
             Scope::FelixConfigurations => (FELIX, vec![]),
+            Scope::AllAffinities => (AFFINITIES, vec![]),
+            Scope::CalicoNetworkPolicies => (POLICIES, vec![]),
+            Scope::CalicoGlobalNetworkPolicies => (GLOBAL_POLICIES, vec![]),
             Scope::Handles => (HANDLES, vec![]),
             Scope::Endpoints => (ENDPOINTS, vec![]),
         };
@@ -61,9 +71,15 @@ impl Location {
 /// How many names lie between a scope's location and one of its objects.
 pub fn depth(scope: &Scope) -> usize {
     match scope {
-        Scope::Pools | Scope::Reservations | Scope::Handles | Scope::Nodes | Scope::FelixConfigurations => 1,
-        Scope::Endpoints => 2,
+        Scope::Pools
+        | Scope::Reservations
+        | Scope::Handles
+        | Scope::Nodes
+        | Scope::FelixConfigurations
+        | Scope::CalicoGlobalNetworkPolicies => 1,
+        Scope::Endpoints | Scope::CalicoNetworkPolicies => 2,
         Scope::Blocks | Scope::Affinities { .. } => 3,
+        Scope::AllAffinities => 4,
     }
 }
 
@@ -79,6 +95,11 @@ pub fn key_below(scope: &Scope, names: &[String]) -> Option<Key> {
         (Scope::Endpoints, [namespace, name]) => Key::Endpoint { namespace: namespace.clone(), name: name.clone() },
         (Scope::Blocks, [_, _, name]) => Key::Block(cidr(name)?),
         (Scope::Affinities { node }, [_, _, name]) => Key::Affinity { node: node.clone(), block: cidr(name)? },
+        (Scope::AllAffinities, [node, _, _, name]) => Key::Affinity { node: node.clone(), block: cidr(name)? },
+        (Scope::CalicoNetworkPolicies, [namespace, name]) => {
+            Key::CalicoNetworkPolicy { namespace: namespace.clone(), name: name.clone() }
+        }
+        (Scope::CalicoGlobalNetworkPolicies, [name]) => Key::CalicoGlobalNetworkPolicy(name.clone()),
         _ => return None,
     })
 }

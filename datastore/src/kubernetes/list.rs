@@ -100,7 +100,7 @@ impl Query<'_> {
             |error| Error::Rejected(format!("the Kubernetes API listed something that is no object: {error}"));
         if self.names_suffice() {
             let MetadataOnly { metadata } = serde_json::from_str(item.get()).map_err(unreadable)?;
-            let key = object::key_of_name(self.kind, &metadata.name);
+            let key = object::key_of_name(self.kind, &metadata);
             return Ok(key.map(|key| Entry { key, value: Vec::new(), revision: metadata.revision() }));
         }
         let object = Object::new(self.kind, serde_json::from_str(item.get()).map_err(unreadable)?);

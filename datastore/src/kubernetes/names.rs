@@ -18,6 +18,8 @@ pub enum Kind {
     Reservation,
     ClusterInformation,
     Felix,
+    Policy,
+    GlobalPolicy,
     Config,
     Block,
     Affinity,
@@ -30,9 +32,11 @@ impl Kind {
             Scope::Pools => Some(Self::Pool),
             Scope::Reservations => Some(Self::Reservation),
             Scope::Blocks => Some(Self::Block),
-            Scope::Affinities { .. } => Some(Self::Affinity),
+            Scope::Affinities { .. } | Scope::AllAffinities => Some(Self::Affinity),
             Scope::Handles => Some(Self::Handle),
             Scope::FelixConfigurations => Some(Self::Felix),
+            Scope::CalicoNetworkPolicies => Some(Self::Policy),
+            Scope::CalicoGlobalNetworkPolicies => Some(Self::GlobalPolicy),
             Scope::Endpoints | Scope::Nodes => None,
         }
     }
@@ -44,6 +48,8 @@ impl Kind {
             (Self::Reservation, _) => ("IPReservation", "ipreservations"),
             (Self::ClusterInformation, _) => ("ClusterInformation", "clusterinformations"),
             (Self::Felix, _) => ("FelixConfiguration", "felixconfigurations"),
+            (Self::Policy, _) => ("NetworkPolicy", "networkpolicies"),
+            (Self::GlobalPolicy, _) => ("GlobalNetworkPolicy", "globalnetworkpolicies"),
             (Self::Config, ApiGroup::V1) => ("IPAMConfig", "ipamconfigs"),
             (Self::Config, ApiGroup::V3) => ("IPAMConfiguration", "ipamconfigurations"),
             (Self::Block, _) => ("IPAMBlock", "ipamblocks"),
@@ -54,12 +60,12 @@ impl Kind {
 
     /// Whether etcd holds the whole object, metadata included, and not just its spec.
     pub fn is_resource(self) -> bool {
-        matches!(self, Self::Pool | Self::Reservation | Self::ClusterInformation | Self::Felix)
+        !self.is_ipam_state() && self != Self::Config
     }
 
     /// Whether only Calico installs its CRD, so that a server without it reads as having no such objects.
     pub fn is_optional(self) -> bool {
-        self == Self::Felix
+        matches!(self, Self::Felix | Self::Policy | Self::GlobalPolicy)
     }
 
     /// Whether IPAM alone writes it. Calico deletes these in two steps: it sets `deleted`, then removes the object.
@@ -98,7 +104,10 @@ impl<'a> Target<'a> {
             Key::Block(cidr) => (Kind::Block, cidr_name(cidr)),
             Key::Affinity { node, block } => (Kind::Affinity, affinity_name(node, block)),
             Key::Handle(id) => (Kind::Handle, valid_or_hashed(id.to_ascii_lowercase(), id)),
-            Key::Node(_) | Key::Profile(_) | Key::Endpoint { .. } => return None,
+            Key::CalicoGlobalNetworkPolicy(name) => (Kind::GlobalPolicy, name.clone()),
+            Key::Node(_) | Key::Profile(_) | Key::Lease(_) | Key::CalicoNetworkPolicy { .. } | Key::Endpoint { .. } => {
+                return None;
+            }
         };
         Some(Self { key, kind, name })
     }

@@ -17,7 +17,8 @@ const CALICO_METADATA: &str = "/annotations/projectcalico.org~1metadata";
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Identity {
-    pub name: String,
+    name: String,
+    namespace: String,
     uid: String,
     resource_version: String,
 }
@@ -72,7 +73,7 @@ impl Object {
             Kind::Affinity if field("type").is_none_or(|owner| owner == "host") => {
                 Some(Key::Affinity { node: spec::text(&self.spec, "node")?, block: field("cidr")?.parse().ok()? })
             }
-            kind => key_of_name(kind, &self.identity.name),
+            kind => key_of_name(kind, &self.identity),
         }
     }
 
@@ -121,11 +122,14 @@ impl Object {
 }
 
 /// The key of an object whose name says it all.
-pub fn key_of_name(kind: Kind, name: &str) -> Option<Key> {
+pub fn key_of_name(kind: Kind, identity: &Identity) -> Option<Key> {
+    let name = identity.name.as_str();
     match kind {
         Kind::Pool => Some(Key::Pool(name.to_owned())),
         Kind::Reservation => Some(Key::Reservation(name.to_owned())),
         Kind::Felix => Some(Key::FelixConfiguration(name.to_owned())),
+        Kind::Policy => Some(Key::CalicoNetworkPolicy { namespace: identity.namespace.clone(), name: name.to_owned() }),
+        Kind::GlobalPolicy => Some(Key::CalicoGlobalNetworkPolicy(name.to_owned())),
         Kind::ClusterInformation => Some(Key::ClusterInformation),
         Kind::Config => Some(Key::IpamConfig),
         Kind::Block => names::cidr_of_name(name).map(Key::Block),

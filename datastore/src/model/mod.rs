@@ -6,6 +6,7 @@ mod block;
 mod endpoint;
 mod felix;
 mod ipam;
+mod lease;
 mod node;
 mod resource;
 
@@ -15,6 +16,7 @@ pub use block::{Block, Owner};
 pub use endpoint::{Endpoint, EndpointPort, EndpointSpec, IpNat};
 pub use felix::{FelixConfiguration, FelixConfigurationSpec};
 pub use ipam::{Affinity, AffinityState, Handle, IpamConfig};
+pub use lease::Lease;
 pub use node::{Node, NodeAddress, NodeBgp, NodeSpec, OrchestratorRef};
 pub use resource::{
     ClusterInformation, ClusterInformationSpec, Metadata, Pool, PoolSpec, Profile, ProfileSpec, Reservation,
