@@ -93,7 +93,7 @@ pub(crate) fn parse_affinity(entry: &Entry) -> Stored<Affinity> {
     })
 }
 
-fn parse_config(entry: &Entry) -> IpamConfig {
+pub(crate) fn parse_config(entry: &Entry) -> IpamConfig {
     entry.parse().map(|stored| stored.value).unwrap_or_else(|error| {
         log::warn!("{error}; until then, no address is borrowed");
         IpamConfig { strict_affinity: true, ..IpamConfig::default() }

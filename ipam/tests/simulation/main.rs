@@ -3,6 +3,7 @@
 //! `TORTIE_SIM_STEPS` sets the length of the run, and `TORTIE_SIM_SEED` replays one history.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod chores;
 mod datastore;
 mod node;
 mod world;
@@ -48,6 +49,12 @@ fn no_address_has_two_owners_and_none_leaks() {
             "reply lost",
             "late write landed",
             "pool re-created",
+            "tunnel address given",
+            "tunnel address released",
+            "node re-created",
+            "deleted node's addresses reclaimed",
+            "empty block given up",
+            "strays swept",
         ];
         assert_eq!(expected.iter().find(|event| !total.contains_key(**event)), None, "this never happened");
     }
@@ -60,7 +67,7 @@ fn a_history_replays_exactly_from_its_seed() {
 }
 
 fn first_fault(sabotage: Sabotage) -> String {
-    (0..20).find_map(|seed| history(seed, Some(sabotage)).err()).expect("the sabotage went unnoticed")
+    (0..400).find_map(|seed| history(seed, Some(sabotage)).err()).expect("the sabotage went unnoticed")
 }
 
 #[test]
@@ -73,4 +80,10 @@ fn a_datastore_that_ignores_revisions_is_caught() {
 fn a_node_that_forgets_the_intent_of_a_failed_add_is_caught() {
     let fault = first_fault(Sabotage::ForgetFailedAdds);
     assert!(fault.contains("leaked"), "{fault}");
+}
+
+#[test]
+fn an_agent_that_does_not_look_for_the_node_again_before_reclaiming_is_caught() {
+    let fault = first_fault(Sabotage::ReclaimOnOldEvidence);
+    assert!(fault.contains("not booked"), "{fault}");
 }

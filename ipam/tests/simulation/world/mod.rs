@@ -1,5 +1,7 @@
 //! The scheduler, its faults, and the invariants that it checks.
 
+mod agents;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -10,8 +12,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use tortie_datastore::model::{Block, IpamConfig, Pool, PoolSpec};
 use tortie_datastore::{Change, Error as StoreError, Key, Scope, Store, Write};
-use tortie_ipam::{Demand, Error, Family, Holder, Lease, Origin};
+use tortie_ipam::{Demand, Error, Family, Holder, Lease, Origin, Tunnel};
 
+use self::agents::Chore;
+use crate::chores::Deleted;
 use crate::datastore::{Answer, Ask, Client, Objects, Reply, Request};
 use crate::node::{self, Outcome, Record};
 
@@ -29,6 +33,7 @@ type Checked<T = ()> = Result<T, String>;
 pub enum Sabotage {
     IgnoreRevisions,
     ForgetFailedAdds,
+    ReclaimOnOldEvidence,
 }
 
 struct Call {
@@ -45,6 +50,11 @@ pub struct World {
     boots: Vec<u32>,
     records: Vec<Rc<Record>>,
     calls: Vec<Call>,
+    chores: Vec<Chore>,
+    deleted: Deleted,
+    ever_deleted: BTreeSet<String>,
+    /// The address that each node's agent has put on its tunnel.
+    tunnels: BTreeMap<String, IpAddr>,
     /// Served but not yet delivered, and so ever more out of date.
     answers: Vec<(Reply, Result<Answer, StoreError>)>,
     /// Writes whose sender has died or timed out. They are served rarely, so that they land late.
@@ -64,7 +74,23 @@ impl World {
         objects.commit(&[Write::create(Key::IpamConfig, &config)]).unwrap();
         let boots = vec![0; rng.usize(2..=12)];
         let (records, calls, answers, strays, tally) = Default::default();
-        let mut world = Self { rng, sabotage, client, objects, boots, records, calls, answers, strays, tally };
+        let (chores, deleted, ever_deleted, tunnels) = Default::default();
+        let mut world = Self {
+            chores,
+            deleted,
+            ever_deleted,
+            tunnels,
+            rng,
+            sabotage,
+            client,
+            objects,
+            boots,
+            records,
+            calls,
+            answers,
+            strays,
+            tally,
+        };
         world.cut_pools();
         world
     }
@@ -90,7 +116,11 @@ impl World {
             20..40 => tokio::time::advance(Duration::from_millis(50)).await,
             40..130 => self.start_call(),
             130..155 => self.serve_badly()?,
-            155..580 => self.serve()?,
+            155 => self.delete_node(),
+            156..161 => self.revive_node(),
+            161 => self.crash_chore(),
+            162..182 => self.start_chore(),
+            182..595 => self.serve()?,
             _ => self.deliver(),
         }
         self.poll_calls()
@@ -102,8 +132,12 @@ impl World {
 
     fn cut_pools(&mut self) {
         for (name, cidr, bits) in POOLS {
-            let spec =
-                PoolSpec { cidr: cidr.into(), block_size: Some(bits - self.rng.u8(1..=3)), ..PoolSpec::default() };
+            let spec = PoolSpec {
+                cidr: cidr.into(),
+                vxlan_mode: Some("Always".into()),
+                block_size: Some(bits - self.rng.u8(1..=3)),
+                ..PoolSpec::default()
+            };
             let key = Key::Pool(name.into());
             let revision = self.objects.get(&key).map(|entry| entry.revision.clone());
             self.objects.commit(&[Write::replace(key, &Pool::new(name, spec), revision)]).unwrap();
@@ -116,6 +150,9 @@ impl World {
         let container_id = format!("{node}-{container}");
         let is_its = |record: &Rc<Record>| record.holder.container_id == container_id;
         if self.calls.len() >= MOST_CALLS_AT_ONCE || self.calls.iter().any(|call| is_its(&call.record)) {
+            return;
+        }
+        if self.deleted.borrow().contains(&format!("node-{node}")) {
             return;
         }
         let own: Vec<Rc<Record>> = self.records.iter().filter(|record| is_its(record)).cloned().collect();
@@ -260,6 +297,7 @@ impl World {
     }
 
     fn poll_calls(&mut self) -> Checked {
+        self.poll_chores();
         for mut call in std::mem::take(&mut self.calls) {
             match call.work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                 Poll::Pending => self.calls.push(call),
@@ -299,10 +337,8 @@ impl World {
             let block = entry.parse::<Block>().map_err(|error| error.to_string())?.value;
             for (address, index) in block.cidr.iter().zip(&block.allocations) {
                 let Some(owner) = index.map(|index| &block.attributes[index]) else { continue };
-                if booked
-                    .insert(address, owner.secondary["tortie/holder"].rsplit(' ').next().unwrap().to_owned())
-                    .is_some()
-                {
+                let holder = owner.attribute("tortie/holder").or(owner.handle()).unwrap();
+                if booked.insert(address, holder.rsplit(' ').next().unwrap().to_owned()).is_some() {
                     return Err(format!("{address} has two owners, in blocks that overlap"));
                 }
             }
@@ -313,6 +349,13 @@ impl World {
     /// Runs whenever a block or a pod's address changes, which is every step at which the verdict could.
     fn check_ownership(&self) -> Checked {
         let (booked, mut seen) = (self.booked()?, BTreeSet::new());
+        // A new machine adopts the tunnel address of its name, which a reclaim under way may yet free. Its agent sees
+        // that happen, and asks again.
+        for (node, address) in self.tunnels.iter().filter(|(node, _)| !self.ever_deleted.contains(*node)) {
+            if booked.get(address) != Some(&Tunnel::Vxlan.handle(node)) {
+                return Err(format!("{address} is live but not booked to its tunnel"));
+            }
+        }
         for record in &self.records {
             for Lease { release, .. } in record.live.borrow().iter() {
                 if !seen.insert(release.address) {
@@ -329,18 +372,22 @@ impl World {
     /// With no more faults: every pod is deleted, the strays land, and each node sees one more pod come and go.
     async fn recover(&mut self) -> Checked {
         self.calls.clear();
+        self.chores.clear();
         self.release_all().await?;
         while !self.strays.is_empty() {
             self.land_stray()?;
         }
+        self.settle_nodes().await?;
         for node in 0..self.boots.len() {
             self.start_add(node, "last".into(), Some(&[Family::V4, Family::V6]));
             self.finish_calls().await?;
             self.release_all().await?;
         }
-        let booked = self.booked()?;
-        // Where writes are separate, a handle can outlive a crash. It holds no address.
-        let handles = self.objects.all(&Scope::Handles).filter(|_| self.client.atomic).count();
+        let count_handles = |world: &Self| world.objects.all(&Scope::Handles).count();
+        // Where writes are separate or a reclaim was cut short, a handle can outlive a crash. It holds no address.
+        let unswept = if self.client.atomic && self.ever_deleted.is_empty() { count_handles(self) } else { 0 };
+        self.sweep().await?;
+        let (booked, handles) = (self.booked()?, unswept + count_handles(self));
         if booked.is_empty() && handles == 0 { Ok(()) } else { Err(format!("leaked {booked:?} and {handles} handles")) }
     }
 
@@ -354,7 +401,7 @@ impl World {
         loop {
             self.poll_calls()?;
             self.serve()?;
-            if self.calls.is_empty() {
+            if self.calls.is_empty() && self.chores.is_empty() {
                 return Ok(());
             }
             if self.answers.is_empty() {
