@@ -1,17 +1,14 @@
 //! The pods' address ranges: as set, or as the cluster was built.
 
 use ipnetwork::IpNetwork;
-use serde_json::Value;
+use tortie_connect::{configured_pod_ranges, parse_range};
 use tortie_datastore::model::Pool;
 use tortie_datastore::{Detail, Scope, Store};
 use tortie_ipam::{PoolUse, ensure_pool, parse_cidr};
 
-use crate::cluster::{Api, is_refusal};
+use crate::cluster::Api;
 use crate::error::Error;
 use crate::settings::variable;
-
-/// ConfigMaps in kube-system, each with the place of the ranges in its YAML documents.
-const SOURCES: [(&str, &str); 2] = [("kubeadm-config", "/networking/podSubnet"), ("kube-proxy", "/clusterCIDR")];
 
 pub struct Pools {
     pub cidrs: Vec<IpNetwork>,
@@ -26,20 +23,8 @@ impl Pools {
         if ipv4.or(ipv6).is_some() {
             return Ok(Self { cidrs: ipv4.into_iter().chain(ipv6).collect(), explicit: true });
         }
-        for (name, place) in SOURCES {
-            let config_map = match api
-                .ok_or(Error::NoPool)?
-                .get(&["api", "v1", "namespaces", "kube-system", "configmaps", name])
-                .await
-            {
-                Err(error) if is_refusal(&error) => None,
-                answer => answer?,
-            };
-            if let Some(cidrs) = config_map.and_then(|config_map| ranges_in(&config_map, place)) {
-                return Ok(Self { cidrs, explicit: false });
-            }
-        }
-        Err(Error::NoPool)
+        let cidrs = configured_pod_ranges(&api.ok_or(Error::NoPool)?.client()?).await?;
+        if cidrs.is_empty() { Err(Error::NoPool) } else { Ok(Self { cidrs, explicit: false }) }
     }
 
     /// A range that nobody asked for yields to any pool of its family, so that an operator's own pools are left to rule.
@@ -61,43 +46,7 @@ fn from_variable(
     is_of_family: fn(&IpNetwork) -> bool,
     expected: &'static str,
 ) -> Result<Option<IpNetwork>, Error> {
-    let parse = |value: String| range(&value).filter(is_of_family).ok_or(Error::BadValue { name, value, expected });
+    let parse =
+        |value: String| parse_range(&value).filter(is_of_family).ok_or(Error::BadValue { name, value, expected });
     variable(name).map(parse).transpose()
-}
-
-/// A bare address would make a pool of one.
-fn range(text: &str) -> Option<IpNetwork> {
-    parse_cidr(text).filter(|_| text.contains('/'))
-}
-
-fn ranges_in(config_map: &Value, place: &str) -> Option<Vec<IpNetwork>> {
-    config_map["data"].as_object()?.values().find_map(|text| {
-        let document: Value = serde_saphyr::from_str(text.as_str()?).ok()?;
-        document.pointer(place)?.as_str()?.split(',').map(range).collect()
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn ranges(yaml: &str) -> Option<Vec<String>> {
-        let config_map = json!({"data": {"a": "not: [yaml", "config.conf": yaml}});
-        ranges_in(&config_map, "/clusterCIDR").map(|cidrs| cidrs.iter().map(IpNetwork::to_string).collect())
-    }
-
-    #[test]
-    fn both_ranges_of_a_dual_stack_cluster_are_found() {
-        assert_eq!(ranges("mode: x\nclusterCIDR: 10.244.0.1/16, fd00::/56\n").unwrap(), ["10.244.0.0/16", "fd00::/56"]);
-    }
-
-    #[test]
-    fn an_empty_or_garbled_range_is_no_range() {
-        for yaml in ["clusterCIDR: \"\"", "clusterCIDR: null", "other: 1", "clusterCIDR: 10.0.0.0", "clusterCIDR: x/8"]
-        {
-            assert_eq!(ranges(yaml), None, "{yaml}");
-        }
-    }
 }
