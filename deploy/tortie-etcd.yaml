@@ -136,17 +136,17 @@ rules:
     resources: [namespaces, nodes, pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [nodes/status, pods/status]
+    resources: [nodes/status]
     verbs: [patch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [networking.k8s.io]
-    resources: [networkpolicies, servicecidrs]
-    verbs: [get, list, watch]
-  - apiGroups: [crd.projectcalico.org, projectcalico.org]
-    resources: [globalnetworkpolicies, networkpolicies]
+    resources: [networkpolicies]
     verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -202,7 +202,11 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [tortie-chores]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

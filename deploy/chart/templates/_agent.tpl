@@ -81,6 +81,11 @@ volumeMounts:
     {{- if eq .Values.datastore "etcd" }}
     - {name: TORTIE_ETCD_TLS_DIR, value: /calico-secrets}
     {{- end }}
+    {{- if ne .Values.provider "tortie" }}
+    # The nodes' pod CIDRs need no pool.
+    - {name: CALICO_IPV4POOL_CIDR, value: none}
+    - {name: CALICO_IPV6POOL_CIDR, value: none}
+    {{- end }}
     {{- range $name, $value := .Values.agent.env }}
     {{- /* Helm would write a large number with an exponent, and the kubelet would expand $(NAME). */}}
     - {name: {{ quote $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | replace "$" "$$" | quote }}}
