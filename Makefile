@@ -6,7 +6,7 @@ DEBUG := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/debug
 # Most tests wait on the kernel or a server, so more of them than there are cores can run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: demo test test-full dist bench lint
+.PHONY: demo test test-full dist bench bench-agent lint
 .NOTPARALLEL:
 
 demo:
@@ -18,14 +18,15 @@ demo:
 test: test-tools lint dist
 	cargo test --locked --workspace --no-run
 	scripts/unshare-root.sh scripts/demo.sh "$(DIST)/tortie"
-	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh cargo test --locked --workspace --no-fail-fast
+	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh scripts/test.sh
 
 test-full: export TORTIE_TEST_FULL := 1
+test-full: TEST_TOOLS := qemu
 test-full: test
 
 .PHONY: test-tools
 test-tools:
-	scripts/tools.sh test
+	scripts/tools.sh test $(TEST_TOOLS)
 	@scripts/unshare-root.sh true
 
 dist:
@@ -38,11 +39,17 @@ bench: dist
 	cargo build --locked --package tortie-tests --bin tortie-bench
 	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/tortie-bench" $(STORES)
 
+bench-agent: dist
+	scripts/tools.sh network nft stores plugins
+	cargo build --locked --package tortie-tests --bin agent-bench
+	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/agent-bench" $(PARTS)
+
+bench: bench-agent
+
 lint:
 	scripts/tools.sh lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo check --locked --workspace --all-targets
 	find . \( -name target -o -name dist -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
 
 include image.mk

@@ -1,0 +1,48 @@
+//! Measures the node agent against its targets: `make bench-agent`.
+
+#![allow(clippy::panic, clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
+
+mod by_hand;
+mod footprint;
+mod reaction;
+mod report;
+mod rig;
+mod throughput;
+
+use std::process::ExitCode;
+
+use tortie_tests::{Datastore, binary};
+
+use crate::report::Report;
+use crate::rig::{Mode, Rig};
+
+const PARTS: [&str; 3] = ["throughput", "etcd", "kubernetes"];
+
+fn main() -> ExitCode {
+    let chosen: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(unknown) = chosen.iter().find(|name| !PARTS.contains(&name.as_str())) {
+        eprintln!("{unknown:?} is not a part. Usage: agent-bench [{}]", PARTS.join("] ["));
+        return ExitCode::from(2);
+    }
+    let is_chosen = |part: &str| chosen.is_empty() || chosen.iter().any(|name| name == part);
+    println!("{} on {} cores", binary("tortie-node").display(), std::thread::available_parallelism().unwrap());
+
+    let mut report = Report::default();
+    if is_chosen("throughput") {
+        println!("\n{}", throughput::method());
+        for mode in [Mode::Direct, Mode::Vxlan] {
+            throughput::measure(&Rig::new(Datastore::Kubernetes, mode), &mut report);
+        }
+    }
+    for (name, datastore) in [("etcd", Datastore::Etcd), ("kubernetes", Datastore::Kubernetes)] {
+        if is_chosen(name) {
+            println!("\nOn {name}, with VXLAN, NAT and policy on, and no NetworkPolicy");
+            let rig = Rig::new(datastore, Mode::Vxlan);
+            reaction::measure_repairs(&rig, &mut report);
+            reaction::measure_new_nodes(&rig, &mut report);
+            footprint::measure(&rig, &mut report);
+        }
+    }
+    println!("\nTargets missed: {}", report.missed());
+    if report.missed() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
