@@ -4,6 +4,7 @@
 mod datastore;
 mod dir;
 mod error;
+mod freed;
 mod lock;
 mod names;
 mod port;

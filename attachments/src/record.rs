@@ -41,7 +41,7 @@ pub struct Record {
     pub pod_uid: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub port_mappings: Vec<PortMapping>,
-    /// Present once an endpoint is stored.
+    /// Present once it is published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<EndpointFacts>,
 }
@@ -112,6 +112,19 @@ impl Record {
 
     pub fn is_stand_in(&self) -> bool {
         self.holder.attempt.is_empty()
+    }
+
+    /// The allocations that were given to the container. The other releases are of attempts that lost a race.
+    pub fn bookings(&self) -> impl Iterator<Item = &Release> {
+        let is_last_of_its_address = |release: &Release| {
+            self.releases
+                .iter()
+                .rfind(|other| other.address == release.address)
+                .is_some_and(|last| std::ptr::eq(last, release))
+        };
+        self.releases.iter().filter(move |release| {
+            self.is_stand_in() || (self.addresses.contains(&release.address) && is_last_of_its_address(release))
+        })
     }
 
     /// Of two live records that claim one hostPort, the later has the greater. The kernel numbers links in order.

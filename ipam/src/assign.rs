@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use futures_util::{TryFutureExt, try_join};
 use ipnetwork::IpNetwork;
@@ -18,10 +19,24 @@ use crate::search::{Find, overlaps_another};
 use crate::survey::{self, Affinities};
 use crate::{Allocation, Error, Holder, Need, Release, Survey, block, claim, ensure_pool};
 
+/// How long a freed address rests while others are to be had. Until then, other nodes may not have learnt that its pod
+/// is gone, and would take a new holder for the old one.
+pub const DEFAULT_COOLDOWN: Duration = Duration::from_secs(30);
+
 /// What an assignment needs from the node that it runs on.
 pub trait Host {
     /// Whether an interface on the node has this address, whatever the datastore says.
     fn is_live(&self, address: IpAddr) -> impl Future<Output = io::Result<bool>>;
+
+    /// How much longer a free address should rest.
+    fn cooling_for(&self, _address: IpAddr) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Whether the address will be [routed](Allocation::is_routed).
+    fn routes_addresses(&self) -> bool {
+        false
+    }
 
     /// Records what is about to be written, before it is. However the assignment ends, releasing every lease ever
     /// passed here leaves nothing behind.
@@ -174,8 +189,9 @@ impl<'a, H: Host> Assignment<'a, H> {
     async fn choose(&mut self, own: &mut OwnBlocks<'_>, index: usize) -> Result<Choice, Error> {
         loop {
             let need = &self.needs[index];
-            let choice = match first_free(need, own.iter()) {
-                Some(choice) => choice,
+            let choice = match self.coolest(need, own.iter()) {
+                Some((choice, cooling)) if cooling.is_zero() => choice,
+                Some((choice, _)) => self.claim_instead(own, need).await?.unwrap_or(choice),
                 None if !self.affinities_are_fresh => Choice::ReadAgain,
                 None => self.look_further(own, need).await?,
             };
@@ -197,6 +213,37 @@ impl<'a, H: Host> Assignment<'a, H> {
         }
     }
 
+    /// The front of a block's queue has been free the longest, even where another node did the freeing. Of the fronts,
+    /// this is the one that has least cooling to do; among equals, the first block's in the first pool.
+    fn coolest<'b>(&self, need: &Need, blocks: impl IntoIterator<Item = &'b Block>) -> Option<(Choice, Duration)> {
+        let blocks: Vec<_> = blocks.into_iter().collect();
+        let fronts = need.sources.iter().flat_map(|source| {
+            blocks.iter().filter_map(|found| Some((found.cidr, block::free(found, &source.usable).next()?)))
+        });
+        let (minds_cooldown, mut cooling) = (self.mode == Mode::Take && need.fixed.is_none(), Vec::new());
+        for (cidr, address) in fronts {
+            let left = if minds_cooldown { self.host.cooling_for(address) } else { Duration::ZERO };
+            cooling.push((Choice::Address(cidr, address), left));
+            if left.is_zero() {
+                break;
+            }
+        }
+        cooling.into_iter().min_by_key(|(_, left)| *left)
+    }
+
+    /// Returns nothing if there is no block to claim, and an address that is cooling down must do.
+    async fn claim_instead(&self, own: &OwnBlocks<'_>, need: &Need) -> Result<Option<Choice>, Error> {
+        if !own.may_claim_for_cooldown(&self.survey.config, need) {
+            return Ok(None);
+        }
+        if self.affinities_are_fresh {
+            let searcher = own.searcher(&self.survey.config, need, self.retry.has_conflicted());
+            let Some(cidr) = searcher.search_unclaimed(self.store, need).await? else { return Ok(None) };
+            claim::claim(self.store, &self.holder.node, cidr, own.affinities.get(&cidr)).await?;
+        }
+        Ok(Some(Choice::ReadAgain))
+    }
+
     async fn look_further(&self, own: &mut OwnBlocks<'_>, need: &Need) -> Result<Choice, Error> {
         let (store, node) = (self.store, &self.holder.node);
         let searcher = own.searcher(&self.survey.config, need, self.retry.has_conflicted());
@@ -210,7 +257,7 @@ impl<'a, H: Host> Assignment<'a, H> {
             Find::Borrowable(stored) => {
                 // An earlier need may already have taken from this block, in the copy that will be written.
                 let lender = own.blocks.found.entry(stored.value.cidr).or_insert(stored);
-                return Ok(first_free(need, [&lender.value]).unwrap_or(Choice::ReadAgain));
+                return Ok(self.coolest(need, [&lender.value]).map_or(Choice::ReadAgain, |(choice, _)| choice));
             }
         }
         Ok(Choice::ReadAgain)
@@ -219,19 +266,12 @@ impl<'a, H: Host> Assignment<'a, H> {
     fn take(&self, own: &mut OwnBlocks<'_>, index: usize, cidr: IpNetwork, address: IpAddr) -> Result<Lease, Error> {
         let gone = || StoreError::Conflict(Key::Block(cidr));
         let found = &mut own.blocks.found.get_mut(&cidr).ok_or_else(gone)?.value;
-        let release = block::take(found, address, self.holder.owner(Timestamp::now())).ok_or_else(gone)?.release();
+        let owner = self.holder.owner(Timestamp::now(), self.host.routes_addresses());
+        let release = block::take(found, address, owner).ok_or_else(gone)?.release();
         let source = self.needs[index].sources.iter().find(|source| source.usable.contains(address));
         let borrowed = block::node(found) != Some(&self.holder.node);
         Ok(Lease { release, pool: source.map_or(cidr, |source| source.cidr), borrowed })
     }
-}
-
-/// The longest-free address of the first block with room, in the first pool that has such a block.
-fn first_free<'b>(need: &Need, blocks: impl IntoIterator<Item = &'b Block>) -> Option<Choice> {
-    let blocks: Vec<_> = blocks.into_iter().collect();
-    need.sources.iter().find_map(|source| {
-        blocks.iter().find_map(|found| Some(Choice::Address(found.cidr, block::free(found, &source.usable).next()?)))
-    })
 }
 
 fn block_writes(own: &mut OwnBlocks<'_>, changed: &BTreeSet<IpNetwork>) -> Vec<Write> {

@@ -108,6 +108,17 @@ pub(crate) fn take(block: &mut Block, address: IpAddr, owner: Owner) -> Option<A
     allocation(block, address)
 }
 
+/// Gives an address that nobody holds to `owner`, under the stamp that it had before.
+pub(crate) fn put_back(block: &mut Block, release: &Release, owner: Owner) {
+    let Some(ordinal) = ordinal_of(block, release.address) else { return };
+    if !block.unallocated.contains(&ordinal) {
+        block.unallocated.push(ordinal);
+    }
+    take(block, release.address, owner);
+    block.stamps.insert(ordinal.to_string(), release.stamp);
+    block.sequence_number = block.sequence_number.max(release.stamp);
+}
+
 /// Frees exactly the allocation named, and sends its address to the back of the queue.
 pub(crate) fn give_back(block: &mut Block, release: &Release) -> bool {
     let ordinal = ordinal_of(block, release.address).filter(|_| holds(block, release));

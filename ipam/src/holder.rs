@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tortie_datastore::model::{Labels, Owner};
 
-/// Our four facts, with spaces between. The API server's work on a block grows with its number of attributes.
+/// Our facts, with spaces between. The API server's work on a block grows with its number of attributes.
 const OURS: &str = "tortie/holder";
 const NETWORK: usize = 0;
 const INTERFACE: usize = 1;
 const BOOT: usize = 2;
 const ATTEMPT: usize = 3;
+const WIRING: usize = 4;
+const ROUTED: &str = "routed";
 
 fn fact(owner: &Owner, position: usize) -> Option<&str> {
     owner.attribute(OURS)?.split(' ').nth(position)
@@ -59,9 +61,10 @@ impl Holder {
         owner.attribute("node") == Some(&self.node) && fact(owner, BOOT).is_some_and(|boot| boot != self.boot_id)
     }
 
-    pub(crate) fn owner(&self, now: Timestamp) -> Owner {
+    pub(crate) fn owner(&self, now: Timestamp, is_routed: bool) -> Owner {
         let timestamp = now.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string();
-        let ours = format!("{} {} {} {}", self.network, self.interface, self.boot_id, self.attempt);
+        let facts = [&self.network, &self.interface, &self.boot_id, &self.attempt].map(String::as_str);
+        let ours = facts.into_iter().chain(is_routed.then_some(ROUTED)).collect::<Vec<&str>>().join(" ");
         let always = [("node", &self.node), ("timestamp", &timestamp), (OURS, &ours)];
         let pod = self.pod.iter().flat_map(|pod| [("namespace", &pod.namespace), ("pod", &pod.name)]);
         let secondary: Labels = always.into_iter().chain(pod).map(|(k, v)| (k.to_owned(), v.clone())).collect();
@@ -126,6 +129,11 @@ impl Allocation {
         fact(&self.owner, BOOT)
     }
 
+    /// Whether the holder's node keeps a link and a route to the address for as long as it is in use.
+    pub fn is_routed(&self) -> bool {
+        fact(&self.owner, WIRING) == Some(ROUTED)
+    }
+
     /// The network and the container that hold the address, where a container does and that is beyond doubt.
     pub fn container(&self) -> Option<(&str, &str)> {
         let handle = self.owner.handle()?;
@@ -139,7 +147,7 @@ impl Allocation {
         }
     }
 
-    pub(crate) fn describe_holder(&self) -> String {
+    pub fn describe_holder(&self) -> String {
         let who = match (self.pod(), self.owner.handle()) {
             (Some(pod), handle) => format!("pod {pod} (handle {:?})", handle.unwrap_or_default()),
             (None, Some(handle)) => format!("handle {handle:?}"),

@@ -11,6 +11,9 @@ use crate::search::Searcher;
 use crate::survey::Affinities;
 use crate::{Error, Holder, Host, Need, Release, block, claim, release};
 
+/// Each ADD reads all of the node's blocks, so however fast pods come and go, the cooldown must stop adding to them.
+const MOST_EMPTY_BLOCKS: usize = 8;
+
 pub(crate) struct OwnBlocks<'a> {
     pub holder: &'a Holder,
     pub affinities: &'a Affinities,
@@ -78,6 +81,15 @@ impl<'a> OwnBlocks<'a> {
         }
         release(store, &releases).await?;
         Ok(!releases.is_empty())
+    }
+
+    /// Whether a new block might spare an address that is cooling down, as far as can be told without a read.
+    pub fn may_claim_for_cooldown(&self, config: &IpamConfig, need: &Need) -> bool {
+        let empty = self.iter().filter(|own| need.touches(own.cidr) && block::is_empty(own)).count();
+        let (searcher, known) = (self.searcher(config, need, false), Vec::from_iter(self.blocks.found.keys().copied()));
+        empty < MOST_EMPTY_BLOCKS
+            && searcher.claims_barred.is_none()
+            && searcher.unclaimed_among(need, &known).is_some()
     }
 
     pub fn searcher(&self, config: &IpamConfig, need: &Need, scatter: bool) -> Searcher<'a> {

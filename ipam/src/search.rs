@@ -38,13 +38,21 @@ impl Searcher<'_> {
         if let Some((address, source)) = need.fixed.zip(need.sources.first()) {
             return self.search_fixed(store, source, address).await;
         }
-        if self.claims_barred.is_none() {
-            let existing = existing_blocks(store).await?;
-            if let Some(cidr) = need.sources.iter().find_map(|source| self.unclaimed_block(source, &existing)) {
-                return Ok(Find::Unclaimed(cidr));
-            }
+        match self.search_unclaimed(store, need).await? {
+            Some(cidr) => Ok(Find::Unclaimed(cidr)),
+            None => self.search_existing(store, need).await,
         }
-        self.search_existing(store, need).await
+    }
+
+    pub async fn search_unclaimed(&self, store: &Store, need: &Need) -> Result<Option<IpNetwork>, StoreError> {
+        if self.claims_barred.is_some() {
+            return Ok(None);
+        }
+        Ok(self.unclaimed_among(need, &existing_blocks(store).await?))
+    }
+
+    pub fn unclaimed_among(&self, need: &Need, existing: &[IpNetwork]) -> Option<IpNetwork> {
+        need.sources.iter().find_map(|source| self.unclaimed_block(source, existing))
     }
 
     async fn search_fixed(&self, store: &Store, source: &Source, address: IpAddr) -> Result<Find, Error> {
@@ -188,7 +196,7 @@ pub(crate) async fn overlaps_another(store: &Store, cidr: IpNetwork) -> Result<b
     Ok(existing_blocks(store).await?.into_iter().any(|other| other != cidr && overlap(other, cidr)))
 }
 
-async fn existing_blocks(store: &Store) -> Result<Vec<IpNetwork>, StoreError> {
+pub(crate) async fn existing_blocks(store: &Store) -> Result<Vec<IpNetwork>, StoreError> {
     let mut cidrs = Vec::new();
     let mut scan = store.scan(Scope::Blocks, Detail::Keys);
     while let Some(page) = scan.next_page().await? {

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
+use tortie_bookkeeping::ANNOTATION_PREFIX as PREFIX;
 use tortie_datastore::model::Labels;
 use tortie_ipam::{Family, parse_cidr};
 
@@ -10,7 +11,6 @@ use crate::cni::Mac;
 use crate::config::{self, Features};
 use crate::error::{Error, Result};
 
-pub const PREFIX: &str = "cni.projectcalico.org/";
 const NAMES: [&str; 8] = [
     "ipv4pools",
     "ipv6pools",
@@ -61,6 +61,15 @@ impl Wishes {
         };
         // The rest name things that only one interface can have.
         if is_primary { shared.with_own(pod, features) } else { Ok(shared) }
+    }
+
+    /// Pairs each floating address with the pod's own of its family.
+    pub fn floating_pairs(&self, own: &[IpAddr]) -> Result<Vec<(IpAddr, IpAddr)>> {
+        let pair = |floating: &IpAddr| match own.iter().find(|own| own.is_ipv4() == floating.is_ipv4()) {
+            Some(own) => Ok((*own, *floating)),
+            None => Err(invalid("floatingIPs", format!("the pod has no address of {floating}'s family; remove it"))),
+        };
+        self.floating_ips.iter().map(pair).collect()
     }
 
     fn with_own(mut self, pod: &Labels, features: Features) -> Result<Self> {

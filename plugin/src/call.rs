@@ -1,14 +1,16 @@
 //! One call from a runtime, from its variables and config to its answer and its log line.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use log::Level;
 use serde_json::{Value, json};
+use tortie_attachments::socket::CallReport;
 
 use crate::cni::{Attachment, CniArgs, CniResult, Command, Version, attachment_in, process_variables};
-use crate::config::{Basics, Document, LogSettings};
+use crate::config::{self, Basics, Document, LogSettings};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::persona::Persona;
@@ -43,8 +45,10 @@ pub fn serve(persona: Persona) -> ExitCode {
     let subject = subject(persona, readable);
     let default_version = if readable.is_some() { Version::IMPLIED } else { Version::LATEST };
     let version = asked.as_deref().unwrap_or(default_version.as_str());
+    let state_dir = readable.filter(|_| command.is_ok()).and_then(|document| config::state_dir(document).ok());
 
     let outcome = command.and_then(|command| block_on(dispatch(persona, command, &document?))?);
+    state_dir.inspect(|state_dir| report(state_dir, started.elapsed(), outcome.as_ref().err()));
     let duration = format!("duration={:.1}ms", started.elapsed().as_secs_f64() * 1000.0);
     match outcome {
         Ok(None) => {
@@ -65,9 +69,16 @@ pub fn serve(persona: Persona) -> ExitCode {
     }
 }
 
+fn report(state_dir: &Path, duration: Duration, error: Option<&Error>) {
+    let command = process_variables("CNI_COMMAND").unwrap_or_default();
+    // With no agent there is nobody to tell.
+    let _ =
+        CallReport { command, microseconds: duration.as_micros() as u64, code: error.map(Error::code) }.send(state_dir);
+}
+
 /// Runs a call's work on this thread.
 pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
-    let failed = |source: io::Error| Error::Kernel { step: "start an event loop".to_owned(), source };
+    let failed = |source: io::Error| tortie_wiring::Error::Kernel { step: "start an event loop".to_owned(), source };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let outcome = runtime.block_on(work);
     // Dropping it would wait for any name look-up that timed out, and the process is about to end.

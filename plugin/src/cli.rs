@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::call::block_on;
 use crate::cluster::Cluster;
 use crate::cni::{Version, process_variables};
-use crate::config::{Basics, Config, Document};
+use crate::config::{Basics, Config, Document, takes_port_mappings};
 use crate::error::{Error, Result};
 use crate::persona::{Persona, Role};
 use crate::{logging, upgrade};
@@ -73,6 +73,9 @@ fn own_entries() -> Result<Vec<(Basics, Config)>> {
         entries.push(document.clone());
     }
     let parsed: Vec<_> = entries.iter().filter_map(|entry| parse_if_own(entry).transpose()).collect::<Result<_>>()?;
+    if entries.iter().filter(|entry| takes_port_mappings(entry)).count() > 1 {
+        log::warn!("two plugins have the portMappings capability, so each hostPort is set up twice; keep one");
+    }
     if parsed.is_empty() {
         log::warn!("no plugin in the config has the type tortie or calico, or uses their IPAM");
     }
@@ -96,7 +99,7 @@ async fn test_connections() -> Result<()> {
     }
     for (basics, config) in entries {
         let cluster = Cluster::connect(&basics, config, Some(TEST_TIMEOUT))?;
-        cluster.check_unlocked().await?;
+        cluster.ledger.check_unlocked().await?;
         cluster.check_api().await?;
     }
     Ok(())

@@ -3,8 +3,10 @@
 use std::io;
 use std::path::Path;
 
+use tortie_bookkeeping::Error as BookkeepingError;
 use tortie_datastore::Error as StoreError;
 use tortie_ipam::Error as IpamError;
+use tortie_wiring::Error as WiringError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -31,8 +33,8 @@ pub enum Error {
     NotReady(Box<Error>),
     #[error("{0}")]
     AlreadyAttached(String),
-    #[error("the kernel refused to {step}: {source}; {}", kernel_fix(.source))]
-    Kernel { step: String, source: io::Error },
+    #[error(transparent)]
+    Wiring(#[from] WiringError),
     #[error("{0}; delete the pod so that it is networked afresh")]
     Broken(String),
     #[error(transparent)]
@@ -60,8 +62,8 @@ impl Error {
         match self {
             Self::Version(_) => 1,
             Self::Unsupported(_) => 2,
-            Self::UnknownContainer(_) => 3,
-            Self::Environment(_) => 4,
+            Self::UnknownContainer(_) | Self::Wiring(WiringError::MissingSandbox(_)) => 3,
+            Self::Environment(_) | Self::Wiring(WiringError::UnusableSandbox(_)) => 4,
             Self::Io(_) => IO_FAILURE,
             Self::Decode(_) => 6,
             Self::Config(_) => INVALID_CONFIG,
@@ -69,7 +71,7 @@ impl Error {
             Self::NotReady(cause) if cause.code() == 51 => 51,
             Self::NotReady(_) => 50,
             Self::AlreadyAttached(_) => 100,
-            Self::Kernel { .. } => 102,
+            Self::Wiring(WiringError::Kernel { .. }) => 102,
             Self::Broken(_) => 103,
             Self::Store(error) => store_code(error),
             Self::Ipam(error) => ipam_code(error),
@@ -77,9 +79,18 @@ impl Error {
             Self::DelegateFailed { code, .. } => *code,
         }
     }
+}
 
-    pub fn is_errno(&self, errno: i32) -> bool {
-        matches!(self, Self::Kernel { source, .. } if source.raw_os_error() == Some(errno))
+impl From<BookkeepingError> for Error {
+    fn from(error: BookkeepingError) -> Self {
+        match error {
+            BookkeepingError::State(error) => error.into(),
+            BookkeepingError::Wiring(error) => error.into(),
+            BookkeepingError::Store(error) => error.into(),
+            BookkeepingError::Ipam(error) => error.into(),
+            BookkeepingError::NoDatastore => Self::Config(error.to_string()),
+            BookkeepingError::Locked | BookkeepingError::TryLater(_) => Self::TryLater(error.to_string()),
+        }
     }
 }
 
@@ -101,17 +112,5 @@ fn ipam_code(error: &IpamError) -> u32 {
             INVALID_CONFIG
         }
         _ => TRY_AGAIN_LATER,
-    }
-}
-
-fn kernel_fix(error: &io::Error) -> &'static str {
-    match error.raw_os_error() {
-        Some(libc::EPERM) => "run the plugin as root",
-        Some(libc::EEXIST) => "something else on the node or in the pod has it: remove that",
-        Some(libc::EOPNOTSUPP) => "load the veth module",
-        Some(libc::ENODEV) => "the interface was removed meanwhile: try again",
-        Some(libc::EAFNOSUPPORT | libc::ENOENT | libc::EACCES) => "if this is IPv6, enable it on the node",
-        Some(libc::EROFS) => "mount /proc/sys writable",
-        _ => "the kernel's log may say more",
     }
 }

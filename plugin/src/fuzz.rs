@@ -2,10 +2,11 @@
 
 use std::hint::black_box;
 
+use tortie_bookkeeping::ANNOTATION_PREFIX as PREFIX;
 use tortie_datastore::model::Labels;
 
 use crate::addressing;
-use crate::annotations::{PREFIX, Wishes};
+use crate::annotations::Wishes;
 use crate::cni::{CniArgs, Version};
 use crate::config::{self, Basics, Config, Document, Features, LogSettings, Requested};
 use crate::error::Error;
@@ -16,6 +17,7 @@ pub fn config(bytes: &[u8]) -> bool {
     let Ok(document) = Document::read(bytes) else { return false };
     black_box(LogSettings::parse(&document));
     black_box(config::valid_attachments(&document, "pods").is_ok());
+    black_box(config::port_mappings(&document, Persona::named("tortie"), false).is_ok());
     if let Ok(Some(result)) = config::previous_result(&document) {
         black_box(Version::ALL.map(|version| result.clone().followed_by(result.clone()).render(version)));
     }

@@ -1,6 +1,7 @@
 //! The Tortie CNI plugin. `docs/architecture.md` follows a call through these modules.
 
 mod addressing;
+mod agent;
 mod annotations;
 mod call;
 mod cli;
@@ -12,10 +13,10 @@ mod error;
 mod felix;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod kernel;
 mod logging;
 mod node;
 mod persona;
+mod resolver;
 mod upgrade;
 mod verbs;
 
@@ -26,7 +27,7 @@ use persona::Persona;
 
 /// Runs the plugin under the name that it was started by.
 pub fn run() -> ExitCode {
-    kernel::resolve_names_without_plugins();
+    resolver::resolve_names_without_plugins();
     let mut arguments = env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     let persona = Persona::named(&arguments.next().unwrap_or_default());
     match arguments.next() {

@@ -1,16 +1,16 @@
 //! The node that a call runs on: its kernel, its state, and what it knows of itself.
 
 use std::io;
-use std::net::IpAddr;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use tortie_attachments::StateDir;
-use tortie_ipam::PodName;
+use tokio::time::{Instant, sleep};
+use tortie_bookkeeping::{Machine, NodeName};
 
-use crate::cni::Attachment;
+use crate::agent::START_PAUSE;
 use crate::config::{Basics, InterfaceConfig, MTU_RANGE, NodeConfig, read_text_file};
 use crate::error::{Error, Result};
-use crate::kernel::{self, Netlink};
 use crate::persona::Dialect;
 
 const DEFAULT_MTU: u32 = 1500;
@@ -18,38 +18,20 @@ const MAX_NODE_NAME_LENGTH: usize = 253;
 
 pub struct Node {
     pub basics: Basics,
-    pub state: StateDir,
-    pub netlink: Netlink,
-    pub boot_id: String,
-    pub netns: u64,
+    machine: Machine,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NodeName {
-    pub text: String,
-    /// It is only the host name, for want of anything better.
-    pub is_guess: bool,
+impl Deref for Node {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
 }
 
 impl Node {
     pub fn open(basics: Basics) -> Result<Self> {
-        Ok(Self {
-            state: StateDir::new(&basics.state_dir),
-            netlink: Netlink::open()?,
-            boot_id: boot_id()?,
-            netns: kernel::own_netns()?,
-            basics,
-        })
-    }
-
-    pub fn host_link_name(&self, attachment: &Attachment, pod: Option<&PodName>) -> String {
-        kernel::host_link_name(&self.basics.link_prefix, attachment, pod)
-    }
-
-    /// The records know of interfaces that other plugins made for us; the routes, of pods that Calico added.
-    pub async fn is_live(&self, address: IpAddr) -> Result<bool> {
-        let recorded = self.state.holder_of(address)?.is_some_and(|record| record.holder.boot_id == self.boot_id);
-        Ok(recorded || self.netlink.link_holding(address).await?.is_some())
+        Ok(Self { machine: Machine::open(&basics.state_dir, &basics.link_prefix)?, basics })
     }
 
     /// With `patient`, a required name file that is missing is an error rather than a reason to guess.
@@ -82,12 +64,18 @@ impl Node {
         )))
     }
 
-    pub async fn mtu(&self, config: &InterfaceConfig) -> Result<u32> {
+    /// Waits up to `patience` for a required MTU file.
+    pub async fn mtu(&self, config: &InterfaceConfig, patience: Duration) -> Result<u32> {
         if let (Some(mtu), false) = (config.mtu, config.require_mtu_file) {
             return Ok(mtu);
         }
         let paths = self.agent_files("mtu");
-        let found = first_text(&paths)?;
+        let deadline = Instant::now() + patience;
+        let mut found = first_text(&paths)?;
+        while found.is_none() && config.require_mtu_file && Instant::now() < deadline {
+            sleep(START_PAUSE).await;
+            found = first_text(&paths)?;
+        }
         if found.is_none() && config.require_mtu_file {
             let fix = "start the node agent, or turn require_mtu_file off";
             return Err(Error::TryLater(format!("there is no MTU file at {:?} or {:?}; {fix}", paths[0], paths[1])));
@@ -100,7 +88,7 @@ impl Node {
                     || Error::Config(format!("{path:?} holds no MTU from {least} to {most}; correct or remove it"));
                 text.parse().ok().filter(|mtu| (least..=most).contains(mtu)).ok_or_else(unusable)
             }
-            (None, None) => Ok(kernel::uplink_mtu(&self.netlink).await?.unwrap_or(DEFAULT_MTU).min(MTU_RANGE.1)),
+            (None, None) => Ok(tortie_wiring::uplink_mtu(&self.netlink).await?.unwrap_or(DEFAULT_MTU).min(MTU_RANGE.1)),
         }
     }
 
@@ -109,11 +97,6 @@ impl Node {
         let (ours, calicos) = (self.basics.state_dir.join(name), Path::new("/var/lib/calico").join(name));
         if self.basics.persona.dialect == Dialect::Calico { vec![calicos, ours] } else { vec![ours, calicos] }
     }
-}
-
-pub fn boot_id() -> Result<String> {
-    let path = Path::new("/proc/sys/kernel/random/boot_id");
-    read_text_file(path).map_err(Error::io("read", path))
 }
 
 fn first_text(paths: &[PathBuf]) -> Result<Option<(&Path, String)>> {

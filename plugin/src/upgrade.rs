@@ -7,17 +7,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, slice};
 
+use tortie_bookkeeping::objects::PodList;
+use tortie_bookkeeping::{ANNOTATION_PREFIX, boot_id};
 use tortie_datastore::kubernetes::{Api, ApiPath, KubernetesBackend};
 use tortie_datastore::{KubernetesSettings, Store};
 use tortie_ipam::{Allocation, Demand, Error as IpamError, Family, Holder, Host, Lease, Origin, PodName, Survey};
+use tortie_wiring::Netlink;
 
-use crate::annotations::PREFIX;
-use crate::cluster::PodList;
 use crate::cni::{Attachment, process_variables};
 use crate::config::read_text_file;
 use crate::error::{Error, Result};
-use crate::kernel::Netlink;
-use crate::node::boot_id;
 use crate::verbs::new_holder;
 
 const NETWORK: &str = "k8s-pod-network";
@@ -67,7 +66,7 @@ pub async fn adopt_host_local() -> Result<String> {
 /// A pod's status lags behind its sandbox, so the annotation is looked at first.
 fn pod_with(pods: &PodList, address: IpAddr, attachment: &Attachment) -> Option<PodName> {
     let running = || pods.items.iter().filter(|pod| !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"));
-    let key = format!("{PREFIX}containerID");
+    let key = format!("{ANNOTATION_PREFIX}containerID");
     let annotated = running().find(|pod| pod.metadata.annotations.get(&key) == Some(&attachment.container_id));
     let pod = annotated
         .or_else(|| running().find(|pod| pod.status.pod_ips.iter().any(|listed| listed.ip.parse() == Ok(address))))?;

@@ -42,6 +42,11 @@ impl Api {
         Ok(Self { client: transport::client(access, timeout)?, server, timeout })
     }
 
+    /// The server's URL.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     /// Gives `None` if there is no such object.
     pub async fn get<T: DeserializeOwned>(&self, path: &ApiPath) -> Result<Option<T>, Error> {
         let reply = self.send(&Request::get(path.clone()), self.deadline()).await?;

@@ -5,13 +5,14 @@ use std::time::Duration;
 use futures_util::try_join;
 use ipnetwork::IpNetwork;
 use tokio::time::{Instant, sleep};
+use tortie_bookkeeping::Error as BookkeepingError;
+use tortie_bookkeeping::objects::{Namespace, Node, Pod};
 use tortie_datastore::kubernetes::ApiPath;
 use tortie_datastore::model::{self, Labels};
 use tortie_datastore::{Error as StoreError, Key};
 use tortie_ipam::{Family, Holder, PodName, Survey, parse_cidr};
 
-use super::objects::{Namespace, Node, Pod};
-use super::{Cluster, locked, policy_needs_api};
+use super::{Cluster, policy_needs_api};
 use crate::annotations::{self, Wishes};
 use crate::config::Policy;
 use crate::error::{Error, Result};
@@ -43,7 +44,7 @@ impl Cluster {
     }
 
     async fn survey_when_unlocked(&self, node: Option<&String>, deadline: Instant) -> Result<Option<Survey>> {
-        let Some(store) = &self.store else { return Ok(None) };
+        let Ok(store) = self.ledger.store() else { return Ok(None) };
         loop {
             let (is_locked, survey) = match node {
                 Some(node) => Survey::read(store, node).await.map(|survey| (survey.is_locked(), Some(survey)))?,
@@ -53,7 +54,7 @@ impl Cluster {
                 return Ok(survey);
             }
             if Instant::now() + LOCKED_PAUSE >= deadline {
-                return Err(locked());
+                return Err(BookkeepingError::Locked.into());
             }
             sleep(LOCKED_PAUSE).await;
         }
@@ -62,11 +63,11 @@ impl Cluster {
     async fn pod_and_namespace(&self, name: Option<&PodName>) -> Result<(Option<Pod>, Option<Namespace>)> {
         let Some(name) = name else { return Ok((None, None)) };
         let required = self.config.policy == Policy::Kubernetes;
-        if required && self.api.is_none() {
+        if required && self.ledger.api.is_none() {
             return Err(policy_needs_api());
         }
         let read = async {
-            let Some(api) = self.api()? else { return Ok((None, None)) };
+            let Some(api) = self.ledger.api()? else { return Ok((None, None)) };
             let (pod, namespace) = (ApiPath::pod(&name.namespace, &name.name), ApiPath::namespace(&name.namespace));
             try_join!(api.get::<Pod>(&pod), api.get::<Namespace>(&namespace))
         };
@@ -74,7 +75,7 @@ impl Cluster {
             Ok((None, _) | (_, None)) if required => Err(Error::TryLater(format!(
                 "Kubernetes has no pod {name}; it was deleted, or the kubeconfig is for another cluster"
             ))),
-            Err(error) if !required && !self.is_kubernetes() => {
+            Err(error) if !required && !self.ledger.is_kubernetes() => {
                 log::warn!("going on without pod {name}: {error}");
                 Ok((None, None))
             }
@@ -85,6 +86,7 @@ impl Cluster {
     async fn pod_cidrs(&self, node: Option<&String>) -> Result<Vec<IpNetwork>> {
         let Some(name) = node else { return Ok(Vec::new()) };
         let api = self
+            .ledger
             .api()?
             .ok_or_else(|| Error::Config("usePodCidr needs the API server; set kubernetes.kubeconfig".to_owned()))?;
         let Some(node) = api.get::<Node>(&ApiPath::node(name)).await? else {
@@ -97,7 +99,11 @@ impl Cluster {
 
     /// An address booked under another name would be routed to no node, and collected as a leak while it is live.
     async fn check_node_name(&self, ours: &str, pod: &PodName, theirs: &str) -> Result<()> {
-        if theirs.is_empty() || theirs == ours || self.store.is_none() || self.is_linked(ours, theirs).await? {
+        if theirs.is_empty()
+            || theirs == ours
+            || self.ledger.datastore.is_none()
+            || self.is_linked(ours, theirs).await?
+        {
             return Ok(());
         }
         Err(Error::Config(format!(
@@ -106,7 +112,7 @@ impl Cluster {
     }
 
     async fn is_linked(&self, ours: &str, theirs: &str) -> Result<bool, StoreError> {
-        let Some(store) = self.endpoint_store() else { return Ok(false) };
+        let Some(store) = self.ledger.endpoint_store() else { return Ok(false) };
         let references =
             store.get::<model::Node>(&Key::Node(ours.to_owned())).await?.map(|node| node.value.spec.orch_refs);
         Ok(references

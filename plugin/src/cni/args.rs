@@ -8,6 +8,7 @@ const MAX_POD_NAME_LENGTH: usize = 253;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CniArgs {
     pub pod: Option<PodName>,
+    pub pod_uid: Option<String>,
     pub ips: Vec<String>,
     pub mac: Option<String>,
     pub test_namespace: Option<String>,
@@ -27,6 +28,7 @@ impl CniArgs {
             let slot = match key {
                 "K8S_POD_NAMESPACE" => &mut namespace,
                 "K8S_POD_NAME" => &mut name,
+                "K8S_POD_UID" => &mut args.pod_uid,
                 "CNI_TEST_NAMESPACE" => &mut args.test_namespace,
                 "MAC" => &mut args.mac,
                 "IP" => {

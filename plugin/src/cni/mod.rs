@@ -8,7 +8,8 @@ mod version;
 
 pub use args::CniArgs;
 pub use environment::{Command, Variables, is_called_by_runtime, process_variables};
-pub use names::{Mac, attachment_in, check_name};
+pub use names::{attachment_in, check_name};
 pub use result::{Address, CniResult, Dns, Interface, Route};
 pub use tortie_attachments::Attachment;
+pub use tortie_wiring::Mac;
 pub use version::Version;

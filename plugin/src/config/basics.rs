@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use log::LevelFilter;
+use tortie_bookkeeping::DEFAULT_LINK_PREFIX;
 
 use super::document::{Document, Section};
 use crate::cni::{Variables, Version, check_name};
@@ -43,10 +44,7 @@ impl Basics {
         let version = root.text("cniVersion")?.map_or(Ok(Version::IMPLIED), |text| text.parse())?;
         let network = root.text("name")?.ok_or_else(|| root.invalid("name", "is missing; give the network one"))?;
         check_name(&network).map_err(|rule| root.invalid("name", rule))?;
-        let state_dir = settings(document).file("state_dir")?.unwrap_or_else(|| "/var/lib/tortie".into());
-        if !state_dir.is_absolute() {
-            return Err(root.invalid("state_dir", format!("is {state_dir:?}; make it an absolute path")));
-        }
+        let state_dir = state_dir(document)?;
         let ipam = match (persona.role, ipam_type(document)) {
             (Role::Ipam, _) => IpamPlugin::Own(persona.dialect),
             (Role::Interface, None) => IpamPlugin::Missing,
@@ -57,7 +55,7 @@ impl Basics {
         };
         let felix_prefixes = variables("FELIX_INTERFACEPREFIX").filter(|_| persona.dialect == Dialect::Calico);
         let felix_prefix = felix_prefixes.as_deref().and_then(|all| all.split(',').next()).map(str::trim);
-        let link_prefix = felix_prefix.filter(|prefix| !prefix.is_empty()).unwrap_or("cali").to_owned();
+        let link_prefix = felix_prefix.filter(|prefix| !prefix.is_empty()).unwrap_or(DEFAULT_LINK_PREFIX).to_owned();
         Ok(Self { persona, version, network, state_dir, ipam, link_prefix })
     }
 }
@@ -87,6 +85,14 @@ impl LogSettings {
         }
         Ok(())
     }
+}
+
+pub fn state_dir(document: &Document) -> Result<PathBuf> {
+    let state_dir = settings(document).file("state_dir")?.unwrap_or_else(|| "/var/lib/tortie".into());
+    if !state_dir.is_absolute() {
+        return Err(document.root().invalid("state_dir", format!("is {state_dir:?}; make it an absolute path")));
+    }
+    Ok(state_dir)
 }
 
 fn parse_level(text: &str) -> Option<LevelFilter> {

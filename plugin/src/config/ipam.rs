@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnetwork::IpNetwork;
 use serde_json::Value;
-use tortie_ipam::{Family, PoolUse, Range, parse_cidr};
+use tortie_ipam::{DEFAULT_COOLDOWN, Family, PoolUse, Range, parse_cidr};
 
 use super::document::Section;
 use super::keys;
@@ -16,6 +17,7 @@ use crate::persona::Dialect;
 /// Each set is one more block to write, and they must all fit in one transaction.
 const MAX_RANGE_SETS: usize = 16;
 const MAX_RANGES_IN_SET: usize = 64;
+const MAX_COOLDOWN_SECONDS: u64 = 3600;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct IpamConfig {
@@ -25,6 +27,7 @@ pub struct IpamConfig {
     pub range_sets: Vec<Vec<RangeConfig>>,
     pub routes: Vec<Route>,
     pub resolv_conf: Option<PathBuf>,
+    pub cooldown: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +54,7 @@ impl IpamConfig {
             range_sets,
             routes,
             resolv_conf: ipam.file("resolvConf")?,
+            cooldown: cooldown(ipam)?,
         })
     }
 
@@ -73,6 +77,14 @@ impl RangeConfig {
             _ => self == other,
         }
     }
+}
+
+fn cooldown(ipam: &Section<'_>) -> Result<Duration> {
+    let Some(seconds) = ipam.integer("cooldown_seconds")? else { return Ok(DEFAULT_COOLDOWN) };
+    let valid = u64::try_from(seconds).ok().filter(|seconds| *seconds <= MAX_COOLDOWN_SECONDS);
+    let invalid =
+        || ipam.invalid("cooldown_seconds", format!("is {seconds}; set it between 0 and {MAX_COOLDOWN_SECONDS}"));
+    valid.map(Duration::from_secs).ok_or_else(invalid)
 }
 
 /// The family whose pod CIDR a `subnet` stands for, if it is one of the two words.

@@ -13,7 +13,7 @@ pub type Known = &'static str;
 const TOP: Known = "
     cniVersion cniVersions name type args capabilities runtimeConfig prevResult dns ipMasq ipam disableCheck disableGC
     cni.dev/valid-attachments cni.dev/attachments
-    state_dir nodename nodename_file nodename_file_optional hostname ipam_lock_file
+    state_dir nodename nodename_file nodename_file_optional hostname ipam_lock_file require_agent
     datastore_type datastore_timeout_seconds etcd_endpoints etcd_authority etcd_scheme etcd_discovery_srv
     etcd_ca_cert_file etcd_cert_file etcd_key_file etcd_username etcd_password etcd_password_file
     kubernetes policy calico_api_group qps burst
@@ -22,7 +22,7 @@ const TOP: Known = "
     log_level log_file_path log_file_max_size log_file_max_age log_file_max_count";
 const IPAM: Known = "
     type name assign_ipv4 assign_ipv6 ipv4_pools ipv6_pools subnet ranges rangeStart rangeEnd gateway routes resolvConf
-    dataDir";
+    dataDir cooldown_seconds";
 pub const RANGE: Known = "subnet rangeStart rangeEnd gateway";
 const NESTED: [(&str, Known); 4] = [
     ("kubernetes", "kubeconfig k8s_api_root node_name"),

@@ -5,6 +5,7 @@ mod datastore;
 mod document;
 mod ipam;
 mod keys;
+mod ports;
 mod runtime;
 #[cfg(test)]
 mod tests;
@@ -15,11 +16,12 @@ use std::time::Duration;
 use hyper::Uri;
 use tortie_ipam::PoolUse;
 
-pub use basics::{Basics, IpamPlugin, LogSettings};
+pub use basics::{Basics, IpamPlugin, LogSettings, state_dir};
 pub use datastore::{DatastoreConfig, StoreKind};
 use document::Section;
 pub use document::{Document, read_text_file};
 pub use ipam::{FamilyConfig, IpamConfig, RangeConfig, pod_cidr_family};
+pub use ports::{port_mappings, takes_port_mappings};
 pub use runtime::{Requested, addresses, previous_result, valid_attachments};
 
 use crate::cni::{Dns, Variables};
@@ -38,6 +40,7 @@ pub struct Config {
     pub policy: Policy,
     pub features: Features,
     pub felix: FelixConfig,
+    pub requires_agent: bool,
     pub lock_file: PathBuf,
 }
 
@@ -117,6 +120,7 @@ impl Config {
                 floating_ips: features.is_on("floating_ips")?,
             },
             felix: felix(&root)?,
+            requires_agent: root.is_on("require_agent")?,
             lock_file: root.file("ipam_lock_file")?.unwrap_or_else(|| match persona.dialect {
                 Dialect::Tortie => basics.state_dir.join("ipam.lock"),
                 Dialect::Calico => "/var/run/calico/ipam.lock".into(),

@@ -3,23 +3,25 @@
 use std::slice;
 use std::time::Duration;
 
-use futures_util::{join, try_join};
+use futures_util::{TryFutureExt, join, try_join};
 use tokio::task::yield_now;
-use tortie_attachments::{ContainerLocks, Folder, Loaded, Record, RecordName};
+use tortie_attachments::{ContainerLocks, EndpointFacts, Folder, Loaded, PortMapping, Record, RecordName};
+use tortie_bookkeeping::detach::{self, LINGER_PAUSE, LINGER_POLLS, Presence};
+use tortie_bookkeeping::{Publication, Published, Urgency};
+use tortie_wiring::{HOST_MAC, Sandbox, Veth, gateway_for};
 
-use super::detach::{self, LINGER_PAUSE, LINGER_POLLS, Presence};
 use super::obtain::{self, Progress, new_holder};
-use super::settle::{Urgency, release_delegated, settle};
+use super::settle::{release_delegated, settle};
 use super::sweep::{Depth, sweep};
 use super::{Context, RELEASE_TIMEOUT, configured_delegate, outline};
+use crate::agent::{self, Need};
 use crate::annotations::Wishes;
 use crate::call::{CALL_TIMEOUT, Target, within};
-use crate::cluster::{Facts, Publication, Published};
+use crate::cluster::Facts;
 use crate::cni::{Address, CniResult, Interface, Mac, Route, Version};
-use crate::config::{self, Document, Requested};
+use crate::config::{self, Document, Policy, Requested};
 use crate::delegate::{Delegate, Subject};
 use crate::error::{Error, Result};
-use crate::kernel::{self, Sandbox, Veth};
 use crate::node::Node;
 use crate::persona::{Dialect, Role};
 use crate::{addressing, felix};
@@ -35,6 +37,7 @@ struct Add<'a> {
     sandbox: Option<Sandbox>,
     delegate: Option<Delegate>,
     requested: Requested,
+    port_mappings: Vec<PortMapping>,
 }
 
 /// What was learnt before anything was changed.
@@ -47,19 +50,24 @@ struct Plan {
 pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<CniResult> {
     let context = &Context::open(node, document, None)?;
     let requested = Requested::parse(document, &target.args)?;
+    let port_mappings = config::port_mappings(document, node.basics.persona, context.config().requires_agent)?;
     let makes_interface = node.basics.persona.role == Role::Interface;
     let previous = config::previous_result(document)?.filter(|_| makes_interface);
     let sandbox = target.netns.as_deref().filter(|_| makes_interface).map(Sandbox::open).transpose()?;
     let delegate = configured_delegate(node, document)?;
     delegate.as_ref().map(Delegate::find).transpose()?;
-    let add = Add { context, target, sandbox, delegate, requested };
+    let add = Add { context, target, sandbox, delegate, requested, port_mappings };
 
     let deadline = tokio::time::Instant::now() + CALL_TIMEOUT - UNDO_TIMEOUT;
     let locks = ContainerLocks::open(&node.basics.state_dir)?;
     let (record, plan, published) = within(CALL_TIMEOUT - UNDO_TIMEOUT, add.prepare(&locks)).await?;
     let progress = Progress::begin(node, record)?;
     let time_left = deadline.saturating_duration_since(tokio::time::Instant::now());
-    match within(time_left, add.attach(&progress, &plan, published)).await {
+    let attach = async {
+        let result = add.attach(&progress, &plan, published).await?;
+        agent::admit(&node.basics.state_dir, &target.attachment, add.agent_need()).await.map(|()| result)
+    };
+    match within(time_left, attach).await {
         Ok(result) => {
             if let Some(pod) = target.args.pod.as_ref().filter(|_| makes_interface) {
                 felix::wait_for_policy(&context.config().felix, pod, &target.attachment.interface).await;
@@ -85,22 +93,32 @@ pub(super) fn check_mtu(mtu: u32, has_ipv6: bool) -> Result<()> {
 }
 
 impl Add<'_> {
+    fn agent_need(&self) -> Option<Need> {
+        Need::of(self.context.config().requires_agent, !self.port_mappings.is_empty())
+    }
+
     async fn prepare(&self, locks: &ContainerLocks) -> Result<(Record, Plan, Published)> {
         let Context { node, document, cluster } = self.context;
         let (config, attachment) = (&cluster.config, &self.target.attachment);
         locks.lock(&RecordName::of(attachment)).await?;
         self.refuse_second_add().await?;
         felix::pass_gates(&config.felix, felix::GATE_TIMEOUT).await?;
-        let mtu = if self.sandbox.is_some() { node.mtu(&config.interface).await? } else { 0 };
+        if let Some(need) = self.agent_need() {
+            agent::wait_for(&node.basics.state_dir, need).await?;
+        }
+        let mtu = if self.sandbox.is_some() { node.mtu(&config.interface, agent::START_PATIENCE).await? } else { 0 };
 
         let holder =
             new_holder(attachment, self.target.args.pod.clone(), node.name(&config.node, true)?.text, &node.boot_id);
         let mut record = outline(node, document, Record::new(holder))?;
         record.endpoint_namespace = self.target.args.test_namespace.clone();
+        record.datastore = cluster.ledger.identity().cloned();
+        record.pod_uid.clone_from(&self.target.args.pod_uid);
+        record.port_mappings.clone_from(&self.port_mappings);
         let uses_pod_cidr = self.delegate.as_ref().map_or(config.ipam.uses_pod_cidr(), Delegate::uses_pod_cidr);
         let (facts, published) = try_join!(
             cluster.facts(&record.holder, self.delegate.is_none(), uses_pod_cidr, config.datastore.timeout),
-            cluster.published(&record),
+            cluster.ledger.published(&record, config.policy == Policy::Unset).err_into(),
         )?;
         log::debug!("read the pools and the pod");
         let wishes = facts.wishes(cluster, attachment.is_primary())?;
@@ -166,21 +184,34 @@ impl Add<'_> {
 
         check_mtu(plan.mtu, record.addresses.iter().any(|address| address.is_ipv6()))?;
         let veth = Veth { addresses: &record.addresses, routes: &record.routes, ..bare };
-        let publication =
-            Publication { record: &record, mac: veth.mac, pod: plan.facts.pod.as_ref(), wishes: &plan.wishes };
+        let facts = self.endpoint_facts(&veth, &plan.wishes)?;
+        let publication = Publication { record: &record, facts: &facts, pod: plan.facts.pod.as_ref() };
         let wire = async {
             // Lets the request to publish go out first.
             yield_now().await;
             veth.wire(host, sandbox, made).await
         };
-        let (published, wired) = join!(context.cluster.publish(&publication, published), wire);
-        let index = wired.and_then(|index| published.map(|()| index))?;
+        let (published, wired) = join!(context.cluster.ledger.publish(&publication, published), wire);
+        let index = wired?;
+        published?;
         log::debug!("wired and published {}", veth.host_name);
         progress.note(|record| {
             record.host_link.iter_mut().for_each(|link| link.index = Some(index));
+            record.endpoint = Some(facts);
             record.finished = true;
         })?;
         Ok(self.result(&veth, given))
+    }
+
+    fn endpoint_facts(&self, veth: &Veth<'_>, wishes: &Wishes) -> Result<EndpointFacts> {
+        let policy = self.context.config().policy;
+        Ok(EndpointFacts {
+            mac: veth.mac.to_string(),
+            describes_pod: policy == Policy::Kubernetes && self.target.args.pod.is_some(),
+            needs_profile: policy == Policy::Unset,
+            floating_ips: wishes.floating_pairs(veth.addresses)?,
+            source_prefixes: wishes.source_prefixes.clone(),
+        })
     }
 
     /// Gets the addresses, and records them as live.
@@ -210,7 +241,7 @@ impl Add<'_> {
         let (config, attachment, mtu) = (&self.context.config().interface, &self.target.attachment, plan.mtu);
         Veth {
             host_name: record.host_link.as_ref().map_or("", |link| &link.name),
-            alias: kernel::alias(attachment),
+            alias: tortie_attachments::alias(attachment),
             pod_name: &record.holder.interface,
             is_primary: attachment.is_primary(),
             mac: plan.wishes.mac.or(self.requested.mac).unwrap_or_else(Mac::random),
@@ -236,15 +267,15 @@ impl Add<'_> {
         let address = |ip: &std::net::IpAddr| Address {
             interface: Some(1),
             address: (*ip).into(),
-            gateway: Some(kernel::gateway_for(*ip)),
+            gateway: Some(gateway_for(*ip)),
         };
         CniResult {
             interfaces: vec![
-                end(veth.host_name, kernel::HOST_MAC, None),
+                end(veth.host_name, HOST_MAC, None),
                 end(veth.pod_name, veth.mac, self.target.netns.clone()),
             ],
             ips: veth.addresses.iter().map(address).collect(),
-            routes: veth.routes.iter().map(|to| Route::new(*to, Some(kernel::gateway_for(to.ip())))).collect(),
+            routes: veth.routes.iter().map(|to| Route::new(*to, Some(gateway_for(to.ip())))).collect(),
             dns: if given.dns.is_empty() { self.context.config().interface.dns.clone() } else { given.dns },
         }
     }

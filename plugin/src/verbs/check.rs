@@ -4,15 +4,17 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 use tortie_attachments::Record;
+use tortie_attachments::socket::Request;
 use tortie_ipam::Family;
+use tortie_wiring::{Link, Sandbox, gateway_for};
 
 use super::{Context, configured_delegate};
+use crate::agent::{self, Need};
 use crate::call::Target;
 use crate::cni::{CniResult, Command, Mac};
 use crate::config::{self, Document};
 use crate::delegate::Subject;
 use crate::error::{Error, Result};
-use crate::kernel::{self, Link, Sandbox};
 use crate::node::Node;
 use crate::persona::Role;
 
@@ -34,6 +36,10 @@ pub async fn check(node: &Node, document: &Document, target: &Target) -> Result<
     if node.basics.persona.role == Role::Interface {
         check_kernel(node, target, record.as_ref(), &expected).await?;
     }
+    // The agent knows only of pods that have a record.
+    let request = if record.is_some() { Request::Check(target.attachment.clone()) } else { Request::Status };
+    let has_host_ports = record.as_ref().is_some_and(|record| !record.port_mappings.is_empty());
+    agent::confirm(&node.basics.state_dir, &request, Need::of(context.config().requires_agent, has_host_ports)).await?;
     match (configured_delegate(node, document)?, &record) {
         (Some(delegate), _) => delegate.forward(Command::Check, Subject::Inherited).await,
         (None, Some(record)) => check_recorded(&context, record).await,
@@ -46,7 +52,7 @@ fn expected(interface: &str, record: Option<&Record>, previous: Option<CniResult
     let Some(previous) = previous else { return Expected { addresses: recorded.0, routes: recorded.1, mac: None } };
     let index = previous.interfaces.iter().position(|listed| listed.name == interface && listed.sandbox.is_some());
     let is_on_interface = |at: Option<i64>| at.is_none_or(|at| usize::try_from(at).ok() == index);
-    let through_us = previous.routes.iter().filter(|route| route.gw == Some(kernel::gateway_for(route.dst.ip())));
+    let through_us = previous.routes.iter().filter(|route| route.gw == Some(gateway_for(route.dst.ip())));
     Expected {
         addresses: previous.ips.iter().filter(|ip| is_on_interface(ip.interface)).map(|ip| ip.address.ip()).collect(),
         routes: through_us.map(|route| route.dst).collect(),
@@ -99,7 +105,7 @@ async fn check_inside(sandbox: &Sandbox, link: &Link, expected: &Expected) -> Re
             ensure(addresses.contains(&(link.index, address)), || format!("{} lacks address {address}", link.name))?;
         }
         for to in expected.routes.iter().filter(|to| Family::of(to.ip()) == family) {
-            let through = Some(kernel::gateway_for(to.ip()));
+            let through = Some(gateway_for(to.ip()));
             let present =
                 routes.iter().any(|route| (route.destination, route.link, route.gateway) == (*to, link.index, through));
             ensure(present, || format!("the container lacks its route to {to} on {}", link.name))?;
@@ -110,9 +116,8 @@ async fn check_inside(sandbox: &Sandbox, link: &Link, expected: &Expected) -> Re
 
 async fn check_recorded(context: &Context<'_>, record: &Record) -> Result<()> {
     ensure(record.finished, || "its ADD did not finish".to_owned())?;
-    for address in &record.addresses {
-        // Earlier entries for the address are attempts that lost a race. An unbooked address has none.
-        let Some(release) = record.releases.iter().rfind(|release| release.address == *address) else { continue };
+    for release in record.bookings() {
+        let address = release.address;
         let booked = tortie_ipam::is_booked(context.cluster.store()?, release).await?;
         ensure(booked, || format!("the datastore no longer has {address} allocated to this container"))?;
     }

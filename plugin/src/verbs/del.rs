@@ -3,17 +3,20 @@
 use std::slice;
 use std::time::Duration;
 
+use futures_util::join;
 use tokio::time::timeout;
 use tortie_attachments::{ContainerLocks, Record, RecordName};
+use tortie_bookkeeping::{Sweep, Urgency, detach};
+use tortie_wiring::Sandbox;
 
-use super::settle::{Urgency, release_delegated, settle};
-use super::sweep::{Depth, Sweep};
-use super::{Context, RELEASE_TIMEOUT, detach, stand_in};
+use super::settle::{release_delegated, settle};
+use super::sweep::{Depth, replay};
+use super::{Context, RELEASE_TIMEOUT, stand_in};
+use crate::agent;
 use crate::call::{Target, within};
 use crate::config::Document;
 use crate::delegate::Subject;
 use crate::error::{Error, Result};
-use crate::kernel::Sandbox;
 use crate::node::Node;
 
 /// How long DEL waits for a call that has begun its work, and may be stuck on the datastore.
@@ -42,7 +45,8 @@ pub async fn del(node: &Node, document: &Document, target: &Target) -> Result<()
         let context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
         settle(&context, slice::from_mut(&mut entry), Urgency::OwnCall).await.map(|()| context)
     };
-    match settled.await {
+    let (settled, ()) = join!(settled, agent::forget(&node.basics.state_dir, &target.attachment));
+    match settled {
         Ok(context) if locks.is_some() => replay_others(&context, target).await,
         Ok(_) => {}
         Err(error) if entry.is_queued => log::warn!("the release is queued for a later call: {error}"),
@@ -69,6 +73,6 @@ fn record_of(node: &Node, document: &Document, target: &Target) -> Result<Record
 
 /// The datastore has just answered, so this is a good moment for what earlier calls had to leave.
 async fn replay_others(context: &Context<'_>, target: &Target) {
-    let replay = async { Sweep::new(context, Some(&target.attachment))?.replay(Depth::Quick).await };
-    within(RELEASE_TIMEOUT, replay).await.unwrap_or_else(|error| log::warn!("some releases stay queued: {error}"));
+    let work = async { replay(context, &Sweep::new(context.node, Some(&target.attachment))?, Depth::Quick).await };
+    within(RELEASE_TIMEOUT, work).await.unwrap_or_else(|error| log::warn!("some releases stay queued: {error}"));
 }

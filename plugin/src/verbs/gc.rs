@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use tortie_attachments::{Folder, Loaded, Record, RecordName};
+use tortie_bookkeeping::{Sweep, attachment_of, detach};
 use tortie_ipam::Allocation;
 
-use super::obtain::attachment_of;
 use super::rebuild::rebuild;
-use super::sweep::{Depth, Sweep};
-use super::{Context, configured_delegate, detach, stand_in};
+use super::sweep::{Depth, replay, retire_dead};
+use super::{Context, configured_delegate, stand_in};
 use crate::cni::{Attachment, Command};
 use crate::config::{self, Document, IpamPlugin};
 use crate::delegate::Subject;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::node::Node;
 
 struct Collector<'a> {
@@ -31,8 +31,8 @@ pub async fn gc(node: &Node, document: &Document) -> Result<()> {
     if let Some(valid) = &valid {
         outcomes.push(collector.retire_unlisted(valid).await);
     }
-    outcomes.push(collector.sweep.retire_dead(Depth::Thorough).await);
-    outcomes.push(collector.sweep.replay(Depth::Thorough).await);
+    outcomes.push(retire_dead(context, &collector.sweep, Depth::Thorough).await);
+    outcomes.push(replay(context, &collector.sweep, Depth::Thorough).await);
     if let Some(valid) = valid.as_ref().filter(|_| matches!(node.basics.ipam, IpamPlugin::Own(_))) {
         outcomes.push(collector.release_unrecorded(valid).await);
     }
@@ -44,7 +44,7 @@ pub async fn gc(node: &Node, document: &Document) -> Result<()> {
 
 impl<'a> Collector<'a> {
     fn new(context: &'a Context<'a>) -> Result<Self> {
-        let (node, sweep) = (context.node, Sweep::new(context, None)?);
+        let (node, sweep) = (context.node, Sweep::new(context.node, None)?);
         let mut known = Vec::new();
         for name in node.state.list(Folder::Attachments, &node.basics.network)? {
             match node.state.load(Folder::Attachments, &name) {
@@ -59,7 +59,7 @@ impl<'a> Collector<'a> {
         let listed: BTreeSet<RecordName> = valid.iter().map(RecordName::of).collect();
         let mut outcome = Ok(());
         for (name, loaded) in self.known.iter().filter(|(name, _)| !listed.contains(name)) {
-            outcome = outcome.and(self.retire(name, loaded).await).and(self.sweep.unlock());
+            outcome = outcome.and(self.retire(name, loaded).await).and(self.sweep.unlock().map_err(Error::from));
         }
         outcome
     }
@@ -76,9 +76,8 @@ impl<'a> Collector<'a> {
             Loaded::Missing | Loaded::Newer => None,
         };
         let Some(record) = record else { return Ok(()) };
-        detach::remove_link(node, &record, None).await?;
-        log::info!("reclaiming {}, which the runtime does not list", record.attachment());
-        node.state.enqueue(record);
+        let retired = self.sweep.retire(record).await?;
+        log::info!("reclaiming {}, which the runtime does not list", retired.record.attachment());
         Ok(())
     }
 
@@ -97,7 +96,7 @@ impl<'a> Collector<'a> {
             }
         }
         orphans.into_iter().for_each(|record| drop(node.state.enqueue(record)));
-        self.sweep.replay(Depth::Thorough).await
+        replay(self.context, &self.sweep, Depth::Thorough).await
     }
 
     async fn orphan(&self, allocation: &Allocation, valid: &BTreeSet<Attachment>) -> Result<Option<Record>> {
@@ -121,6 +120,7 @@ impl<'a> Collector<'a> {
             return Ok(None);
         }
         record.holder.node = allocation.node().unwrap_or_default().to_owned();
+        record.datastore = self.context.cluster.ledger.identity().cloned();
         (record.releases, record.finished) = (vec![allocation.release()], true);
         Ok(Some(record))
     }

@@ -3,7 +3,6 @@
 mod add;
 mod check;
 mod del;
-mod detach;
 mod gc;
 mod obtain;
 mod rebuild;
@@ -65,6 +64,5 @@ fn stand_in(node: &Node, document: &Document, attachment: &Attachment, pod: Opti
 /// Adds to a record what follows from the config alone.
 fn outline(node: &Node, document: &Document, mut record: Record) -> Result<Record> {
     record.delegate = configured_delegate(node, document)?.and_then(|delegate| delegate.ipam());
-    let link = node.host_link_name(&record.attachment(), record.holder.pod.as_ref());
-    Ok(if node.basics.persona.role == Role::Interface { record.with_host_link(link, node.netns) } else { record })
+    Ok(if node.basics.persona.role == Role::Interface { node.with_host_link(record) } else { record })
 }

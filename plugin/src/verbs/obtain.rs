@@ -4,14 +4,16 @@ use std::cell::RefCell;
 use std::io;
 use std::net::IpAddr;
 use std::slice;
+use std::time::Duration;
 
 use tokio::sync::SetOnce;
 use tortie_attachments::{Journal, Record, RecordName};
+use tortie_bookkeeping::detach::{self, LINGER_POLLS};
+use tortie_bookkeeping::{Sweep, attachment_of};
 use tortie_datastore::model::Labels;
 use tortie_ipam::{Allocation, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, Survey};
 
-use super::detach::{self, LINGER_POLLS};
-use super::sweep::{Depth, Sweep, sweep};
+use super::sweep::{Depth, sweep};
 use super::{Context, stand_in};
 use crate::addressing;
 use crate::annotations::{self, Wishes};
@@ -20,7 +22,6 @@ use crate::cni::{Address, Attachment, CniResult, Dns, Route};
 use crate::config::{IpamConfig, IpamPlugin, read_text_file};
 use crate::delegate::Delegate;
 use crate::error::{Error, Result};
-use crate::kernel;
 use crate::node::Node;
 use crate::persona::{Dialect, Persona, Role};
 
@@ -74,6 +75,14 @@ impl Host for ThisNode<'_> {
         self.context.node.is_live(address).await.map_err(io::Error::other)
     }
 
+    fn cooling_for(&self, address: IpAddr) -> Duration {
+        self.context.node.state.cooling_for(address, self.context.config().ipam.cooldown)
+    }
+
+    fn routes_addresses(&self) -> bool {
+        self.context.node.basics.persona.role == Role::Interface
+    }
+
     fn intend(&self, leases: &[Lease]) -> io::Result<()> {
         let Some(progress) = self.progress else { return Ok(()) };
         let noted = progress.note(|record| {
@@ -91,15 +100,9 @@ impl Host for ThisNode<'_> {
 
     async fn reclaiming(&self, allocation: &Allocation) {
         log::info!("reclaiming {}, which was given out before the node's last boot", allocation.address);
+        self.context.node.state.mark_freed([allocation.address]);
         withdraw_for(self.context, allocation).await.unwrap_or_else(|error| log::warn!("its endpoint stays: {error}"));
     }
-}
-
-/// Whose an allocation is. Calico's do not say which interface, and it gives a pod only the one.
-pub(super) fn attachment_of(allocation: &Allocation) -> Option<Attachment> {
-    let (network, container_id) = allocation.container()?;
-    let interface = allocation.interface().unwrap_or("eth0").to_owned();
-    Some(Attachment { network: network.to_owned(), container_id: container_id.to_owned(), interface })
 }
 
 async fn withdraw_for(context: &Context<'_>, allocation: &Allocation) -> Result<()> {
@@ -110,7 +113,7 @@ async fn withdraw_for(context: &Context<'_>, allocation: &Allocation) -> Result<
     }
     let mut record = stand_in(node, context.document, &attachment, allocation.pod())?;
     record.holder.node = allocation.node().unwrap_or_default().to_owned();
-    context.cluster.withdraw(&record).await
+    Ok(context.cluster.ledger.withdraw(&record).await?)
 }
 
 /// What is to be asked of our own IPAM.
@@ -192,8 +195,8 @@ async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_
     // A dual-stack pod may have to get each family back from its older sandbox.
     let mut second_chances = request.needs.len();
     loop {
-        let turn = context.cluster.take_turn().await?;
-        if turn.was_queued {
+        let turn = context.cluster.ledger.take_turn().await?;
+        if turn.as_ref().is_some_and(|turn| turn.was_queued) {
             // Others are waiting, so the turn is no time for other work.
             progress.announce_lull(false);
         }
@@ -221,12 +224,12 @@ async fn evict_older_sandbox(context: &Context<'_>, holder: &Holder, taken: &All
     let same_pod = holder.pod.is_some() && taken.pod() == holder.pod && taken.node() == Some(&holder.node);
     let older = attachment_of(taken).filter(|older| same_pod && older.interface == ours.interface);
     let Some(older) = older.filter(|_| node.basics.persona.role == Role::Interface) else { return Ok(()) };
-    let guard = Sweep::new(context, Some(&ours))?;
+    let guard = Sweep::new(node, Some(&ours))?;
     if taken.attempt() == Some(&holder.attempt) || !guard.try_lock(&RecordName::of(&older))? {
         return Ok(());
     }
     let namesake = node.netlink.link_named(&node.host_link_name(&ours, holder.pod.as_ref())).await?;
-    if let Some(link) = namesake.filter(|link| link.alias != Some(kernel::alias(&ours))) {
+    if let Some(link) = namesake.filter(|link| link.alias != Some(tortie_attachments::alias(&ours))) {
         node.netlink.delete_link(&link).await?;
     }
     // One of ours has a record, and the sweep that follows finds it dead.

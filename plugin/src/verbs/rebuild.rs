@@ -42,6 +42,7 @@ async fn from_allocations(context: &Context<'_>, name: &RecordName) -> Result<Op
     record.holder.attempt = latest.attempt().unwrap_or_default().to_owned();
     record.releases = held.iter().map(Allocation::release).collect();
     record.addresses = held.iter().map(|found| found.address).collect();
+    record.datastore = cluster.ledger.identity().cloned();
     record.finished = true;
     Ok(Some(record))
 }

@@ -1,23 +1,14 @@
-//! Finishing with detached records: their endpoints are withdrawn and their addresses released. Safe to repeat.
+//! Finishing with detached records, as far as that depends on the config.
 
-use futures_util::future::{join_all, try_join_all};
 use tortie_attachments::{Entry, Record};
-use tortie_ipam::{Allocation, Release};
+use tortie_bookkeeping::{Settlement, Urgency};
 
-use super::detach::{self, LINGER_POLLS};
 use super::{Context, configured_delegate};
 use crate::cni::Command;
 use crate::config::{Document, IpamPlugin};
 use crate::delegate::{Delegate, Subject};
-use crate::error::{Error, Result};
-use crate::node::{Node, NodeName};
-
-/// How much a release may wait for the kernel.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Urgency {
-    OwnCall,
-    InPassing,
-}
+use crate::error::Result;
+use crate::node::Node;
 
 pub(super) async fn release_delegated(
     node: &Node,
@@ -38,106 +29,18 @@ pub(super) async fn release_delegated(
     }
 }
 
-/// The record of a later ADD of the same attachment, whose endpoint and addresses must be left alone.
-pub(super) fn successor(node: &Node, record: &Record) -> Result<Option<Record>> {
-    Ok(node.state.attached(&record.attachment())?.filter(|live| live.holder.attempt != record.holder.attempt))
-}
-
-/// Does the datastore's part for each entry, and removes those that are done. The caller holds their containers'
-/// locks. Returns the first failure, after doing all that it can.
+/// The caller holds the entries' containers' locks.
 pub(super) async fn settle(context: &Context<'_>, entries: &mut [Entry], urgency: Urgency) -> Result<()> {
-    context.cluster.check_unlocked().await?;
-    let mut outcomes = join_all(entries.iter_mut().map(|entry| prepare(context, entry, urgency))).await;
-    let prepared = entries.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-    let releases: Vec<Release> = prepared.flat_map(|(entry, _)| entry.record.releases.clone()).collect();
-    let mut corrupt = Vec::new();
-    if !releases.is_empty() {
-        let _turn = context.cluster.take_turn().await?;
-        corrupt = tortie_ipam::release(context.cluster.store()?, &releases).await?;
-    }
-    for (entry, outcome) in entries.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_ok()) {
-        match entry.record.releases.iter().find(|release| corrupt.contains(&release.block)) {
-            Some(stuck) => *outcome = Err(Error::TryLater(format!("block {} is corrupt; repair it", stuck.block))),
-            None => entry.finish(),
-        }
-    }
-    outcomes.into_iter().collect()
-}
-
-async fn prepare(context: &Context<'_>, entry: &mut Entry, urgency: Urgency) -> Result<()> {
-    let successor = successor(context.node, &entry.record)?;
-    let name = match entry.record.holder.node.as_str() {
-        "" => context.node.name(&context.config().node, false)?,
-        recorded => NodeName { text: recorded.to_owned(), is_guess: false },
+    let Context { node, cluster, .. } = context;
+    let is_name_needed = entries.iter().any(|entry| entry.record.holder.node.is_empty());
+    let name =
+        is_name_needed.then(|| node.name(&cluster.config.node, false).inspect_err(|error| log::warn!("{error}")));
+    let settlement = Settlement {
+        node,
+        ledger: &cluster.ledger,
+        node_name: name.and_then(Result::ok),
+        has_own_ipam: matches!(node.basics.ipam, IpamPlugin::Own(_)),
+        urgency,
     };
-    entry.record.holder.node.clone_from(&name.text);
-    if may_hold_more(context, &entry.record) {
-        let found = find_unrecorded(context, &entry.record, successor.as_ref(), &name).await?;
-        adopt(context.node, entry, &found, urgency).await?;
-    }
-    let is_published = entry.record.host_link.is_some() && successor.is_none();
-    if is_published && !detach::is_on_another_network(context.node, &entry.record).await? {
-        context.cluster.withdraw(&entry.record).await?;
-    }
-    Ok(())
-}
-
-fn may_hold_more(context: &Context<'_>, record: &Record) -> bool {
-    match record.delegate {
-        // `-upgrade` books a delegate's addresses when a node changes to our IPAM.
-        Some(_) => matches!(context.node.basics.ipam, IpamPlugin::Own(_)),
-        None => !record.finished && context.config().datastore.kind.is_some(),
-    }
-}
-
-/// Adds to an entry the allocations that it did not list, and what they tell of their holder.
-async fn adopt(node: &Node, entry: &mut Entry, found: &[Allocation], urgency: Urgency) -> Result<()> {
-    let Some(first) = found.first() else { return Ok(()) };
-    // With no record of its link, the route is the only sign that an address is still in use.
-    for Allocation { address, .. } in found {
-        if !detach::is_unrouted(node, *address, if urgency == Urgency::OwnCall { LINGER_POLLS } else { 0 }).await? {
-            return Err(Error::TryLater(format!("{address} is still routed to a pod; it is freed once that is gone")));
-        }
-    }
-    let holder = &mut entry.record.holder;
-    holder.node = first.node().unwrap_or(&holder.node).to_owned();
-    holder.pod = holder.pod.take().or_else(|| first.pod());
-    entry.record.releases.extend(found.iter().map(Allocation::release));
-    // Once the block is written the handle no longer leads to them, and a kill then would strand the endpoint.
-    entry.save().unwrap_or_else(|error| log::warn!("{error}"));
-    Ok(())
-}
-
-/// The allocations of an attachment whose record is cut short, lost, or was never made because Calico added it.
-async fn find_unrecorded(
-    context: &Context<'_>,
-    record: &Record,
-    successor: Option<&Record>,
-    name: &NodeName,
-) -> Result<Vec<Allocation>> {
-    let (holder, store) = (&record.holder, context.cluster.store()?);
-    let oldest_style =
-        holder.pod.as_ref().map_or(holder.container_id.clone(), |pod| format!("{}.{}", pod.namespace, pod.name));
-    let handles: Vec<String> =
-        [holder.handle()].into_iter().chain(record.is_stand_in().then_some(oldest_style)).collect();
-    let held = try_join_all(handles.iter().map(|handle| tortie_ipam::held_by_handle(store, handle))).await?;
-    if held.first().is_some_and(Vec::is_empty) {
-        tortie_ipam::recount_handle(store, &holder.handle()).await?;
-    }
-
-    let is_its = |found: &Allocation| {
-        // Container ids outside Kubernetes can repeat from node to node.
-        let here = found.node().is_none_or(|node| node == name.text)
-            || (name.is_guess && holder.pod.is_some() && found.pod() == holder.pod);
-        let this_add = match found.attempt() {
-            Some(attempt) => {
-                let is_this_container = found.container() == Some((&holder.network, &holder.container_id));
-                let is_successors = successor.is_some_and(|live| live.holder.attempt == attempt);
-                is_this_container && found.interface() == Some(&holder.interface) && !is_successors
-            }
-            None => record.is_stand_in(),
-        };
-        here && this_add && !record.releases.contains(&found.release())
-    };
-    Ok(held.into_iter().flatten().filter(is_its).collect())
+    Ok(settlement.settle(entries).await?)
 }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use tortie_attachments::socket;
 use tortie_ipam::{Error as IpamError, Family};
 
 use super::add::check_mtu;
 use super::obtain::{Request, ThisNode, new_holder, read_dns};
 use super::sweep::{Depth, sweep};
 use super::{Context, configured_delegate};
+use crate::agent::{self, Need};
 use crate::annotations::Wishes;
 use crate::cni::{Attachment, Command};
 use crate::config::Document;
@@ -22,7 +24,12 @@ pub async fn status(node: &Node, document: &Document) -> Result<()> {
     let (cluster, config) = (&context.cluster, context.config());
     node.state.check_writable()?;
     felix::pass_gates(&config.felix, felix::GATE_REQUEST_TIMEOUT).await?;
-    let mtu = if node.basics.persona.role == Role::Interface { Some(node.mtu(&config.interface).await?) } else { None };
+    agent::confirm(&node.basics.state_dir, &socket::Request::Status, Need::of(config.requires_agent, false)).await?;
+    let mtu = if node.basics.persona.role == Role::Interface {
+        Some(node.mtu(&config.interface, Duration::ZERO).await?)
+    } else {
+        None
+    };
     read_dns(&config.ipam)?;
     let nobody =
         Attachment { network: node.basics.network.clone(), container_id: String::new(), interface: String::new() };

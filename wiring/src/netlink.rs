@@ -10,7 +10,7 @@ use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
 use tortie_ipam::Family;
 
-use crate::cni::Mac;
+use crate::Mac;
 use crate::error::{Error, Result};
 
 /// A socket stays in the namespace where it was opened.

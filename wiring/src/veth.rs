@@ -11,7 +11,7 @@ use super::link::End;
 use super::netlink::tolerate;
 use super::route::KernelRoute;
 use super::{Link, Netlink, Sandbox, sysctl};
-use crate::cni::Mac;
+use crate::Mac;
 use crate::error::{Error, Result};
 
 pub const HOST_MAC: Mac = Mac([0xee; 6]);

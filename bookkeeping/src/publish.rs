@@ -8,12 +8,10 @@ use tortie_datastore::model::Endpoint;
 use tortie_datastore::{Change, Entry, Error as StoreError, Key, Write};
 use tortie_ipam::PodName;
 
-use super::Cluster;
-use super::endpoint::{self, Publication};
-use super::objects::Pod;
-use crate::annotations::PREFIX;
-use crate::config::Policy;
+use crate::Ledger;
+use crate::endpoint::{self, ANNOTATION_PREFIX, Publication};
 use crate::error::{Error, Result};
+use crate::objects::Pod;
 
 const ATTEMPTS: u32 = 8;
 
@@ -34,14 +32,14 @@ fn readable(entry: &Entry) -> Option<Endpoint> {
     entry.parse().map(|stored| stored.value).inspect_err(|error| log::warn!("{error}")).ok()
 }
 
-impl Cluster {
-    pub async fn published(&self, record: &Record) -> Result<Published> {
+impl Ledger {
+    pub async fn published(&self, record: &Record, needs_profile: bool) -> Result<Published> {
         let Some(store) = self.endpoint_store().filter(|_| record.host_link.is_some()) else {
             return Ok(Published::default());
         };
         let lacks_profile = async {
             let key = Key::Profile(record.holder.network.clone());
-            Ok(self.config.policy == Policy::Unset && store.entry(&key).await?.is_none())
+            Ok(needs_profile && store.entry(&key).await?.is_none())
         };
         let key = endpoint::key(record);
         let (endpoint, lacks_profile) = try_join!(store.entry(&key), lacks_profile)?;
@@ -49,9 +47,39 @@ impl Cluster {
     }
 
     pub async fn publish(&self, publication: &Publication<'_>, before: Published) -> Result<()> {
-        publication.floating_ips()?;
         let (stored, annotated) = join!(self.store_endpoint(publication, before), self.annotate(publication));
         stored.and(self.excuse_annotation(annotated))
+    }
+
+    /// Publishes a live attachment again, if the datastore has lost it. Returns whether it had.
+    pub async fn republish(&self, record: &Record) -> Result<bool> {
+        let Some(facts) = &record.endpoint else { return Ok(false) };
+        let before = self.published(record, facts.needs_profile).await?;
+        let is_its = |container_id: Option<&String>| container_id == Some(&record.holder.container_id);
+        let endpoint = before.endpoint.as_ref().and_then(readable);
+        if is_its(endpoint.as_ref().map(|endpoint| &endpoint.spec.container_id)) && !before.lacks_profile {
+            return Ok(false);
+        }
+        let pod = self.pod_of(record).await?;
+        let annotated =
+            pod.as_ref().and_then(|pod| pod.metadata.annotations.get(&format!("{ANNOTATION_PREFIX}containerID")));
+        // Without its Pod, an endpoint would lack the labels that policies select it by.
+        if (pod.is_none() && facts.describes_pod)
+            || (self.is_kubernetes() && (is_its(annotated) || pod.is_none() || annotated_pod(record).is_none()))
+        {
+            return Ok(false);
+        }
+        self.publish(&Publication { record, facts, pod: pod.as_ref() }, before).await.map(|()| true)
+    }
+
+    /// Not another Pod of the same name. The runtime knows a static pod by the hash in its mirror's annotation.
+    async fn pod_of(&self, record: &Record) -> Result<Option<Pod>> {
+        let Some((name, api)) = record.holder.pod.as_ref().zip(self.api()?) else { return Ok(None) };
+        let pod: Option<Pod> = api.get(&ApiPath::pod(&name.namespace, &name.name)).await?;
+        Ok(pod.filter(|Pod { metadata, .. }| {
+            let uid = metadata.annotations.get("kubernetes.io/config.mirror").unwrap_or(&metadata.uid);
+            record.pod_uid.as_ref().is_none_or(|recorded| recorded == uid)
+        }))
     }
 
     /// Removes what was published for this container. What a newer sandbox of the pod published stays.
@@ -83,12 +111,14 @@ impl Cluster {
         let (record, key) = (publication.record, endpoint::key(publication.record));
         for _ in 0..ATTEMPTS {
             let older = before.endpoint.as_ref().and_then(readable);
-            let endpoint = publication.endpoint(self.config.policy, older)?;
+            let endpoint = publication.endpoint(older);
             let profile_key = Key::Profile(record.holder.network.clone());
             let profile = before.lacks_profile.then(|| Write::create(profile_key, &endpoint::profile(&record.holder)));
             let write = Write::replace(key.clone(), &endpoint, before.endpoint.map(|entry| entry.revision));
             match store.commit(&profile.into_iter().chain([write]).collect::<Vec<Write>>()).await {
-                Err(StoreError::Conflict(_)) => before = self.published(record).await?,
+                Err(StoreError::Conflict(_)) => {
+                    before = self.published(record, publication.facts.needs_profile).await?
+                }
                 outcome => return Ok(outcome.map(drop)?),
             }
         }
@@ -138,8 +168,9 @@ impl Cluster {
             let Some(Pod { metadata, .. }) = api.get(&ApiPath::pod(&name.namespace, &name.name)).await? else {
                 return Ok(());
             };
-            let annotation =
-                |name: &str| metadata.annotations.get(&format!("{PREFIX}{name}")).filter(|text| !text.is_empty());
+            let annotation = |name: &str| {
+                metadata.annotations.get(&format!("{ANNOTATION_PREFIX}{name}")).filter(|text| !text.is_empty())
+            };
             if annotation("podIP").is_none()
                 || annotation("containerID").is_some_and(|id| *id != record.holder.container_id)
             {

@@ -3,17 +3,17 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use tortie_attachments::Record;
+use tortie_attachments::{self as attachments, Record};
+use tortie_wiring::{Link, Sandbox};
 
+use crate::Machine;
 use crate::error::Result;
-use crate::kernel::{self, Link, Sandbox};
-use crate::node::Node;
 
 /// The kernel takes a moment to remove the links of a namespace that has just been deleted.
-pub(super) const LINGER_POLLS: u32 = 25;
-pub(super) const LINGER_PAUSE: Duration = Duration::from_millis(20);
+pub const LINGER_POLLS: u32 = 25;
+pub const LINGER_PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) enum Presence {
+pub enum Presence {
     Ours(Link),
     /// A link has the name, and nothing says whose it is.
     Unlabelled,
@@ -23,10 +23,10 @@ pub(super) enum Presence {
     Unknowable,
 }
 
-pub(super) async fn host_link(node: &Node, record: &Record) -> Result<Presence> {
+pub async fn host_link(node: &Machine, record: &Record) -> Result<Presence> {
     let Some(recorded) = record.host_link.as_ref() else { return Ok(Presence::Unknowable) };
     let same_boot = record.holder.boot_id == node.boot_id;
-    let is_named_ours = |link: &Link| link.alias == Some(kernel::alias(&record.attachment()));
+    let is_named_ours = |link: &Link| link.alias == Some(attachments::alias(&record.attachment()));
     let namesake = node.netlink.link_named(&recorded.name).await?;
     if let Some(link) = namesake.clone().filter(is_named_ours) {
         return Ok(Presence::Ours(link));
@@ -44,23 +44,23 @@ pub(super) async fn host_link(node: &Node, record: &Record) -> Result<Presence> 
 }
 
 fn is_labelled(link: &Link) -> bool {
-    link.alias.as_deref().is_some_and(kernel::is_our_alias)
+    link.alias.as_deref().is_some_and(attachments::is_our_alias)
 }
 
 /// Whether the container has this interface from another network. The endpoint, which names no network, is then that one's.
-pub(super) async fn is_on_another_network(node: &Node, record: &Record) -> Result<bool> {
+pub(crate) async fn is_on_another_network(node: &Machine, record: &Record) -> Result<bool> {
     let Some(recorded) = &record.host_link else { return Ok(false) };
     let alias = node.netlink.link_named(&recorded.name).await?.and_then(|link| link.alias);
-    Ok(alias.is_some_and(|alias| kernel::is_alias_on_another_network(&alias, &record.attachment())))
+    Ok(alias.is_some_and(|alias| attachments::is_alias_on_another_network(&alias, &record.attachment())))
 }
 
 /// Whether there is evidence that an attachment is dead. It counts only while its container's lock is held.
-pub(super) async fn is_dead(node: &Node, record: &Record) -> Result<bool> {
+pub async fn is_dead(node: &Machine, record: &Record) -> Result<bool> {
     Ok(record.holder.boot_id != node.boot_id || matches!(host_link(node, record).await?, Presence::Gone))
 }
 
 /// Whether the node has no route to a pod at this address, now or within `polls` pauses.
-pub(super) async fn is_unrouted(node: &Node, address: IpAddr, polls: u32) -> Result<bool> {
+pub async fn is_unrouted(node: &Machine, address: IpAddr, polls: u32) -> Result<bool> {
     for _ in 0..polls {
         if node.netlink.link_holding(address).await?.is_none() {
             return Ok(true);
@@ -70,7 +70,7 @@ pub(super) async fn is_unrouted(node: &Node, address: IpAddr, polls: u32) -> Res
     Ok(node.netlink.link_holding(address).await?.is_none())
 }
 
-pub(super) async fn remove_link(node: &Node, record: &Record, sandbox: Option<&Sandbox>) -> Result<()> {
+pub async fn remove_link(node: &Machine, record: &Record, sandbox: Option<&Sandbox>) -> Result<()> {
     if record.host_link.is_none() {
         return Ok(());
     }
@@ -88,17 +88,17 @@ pub(super) async fn remove_link(node: &Node, record: &Record, sandbox: Option<&S
 }
 
 /// For a link that Calico made, that a kill left without its alias, or that is not where its name would put it.
-async fn remove_from_inside(node: &Node, record: &Record, sandbox: &Sandbox) -> Result<()> {
+async fn remove_from_inside(node: &Machine, record: &Record, sandbox: &Sandbox) -> Result<()> {
     let inner = sandbox.netlink.link_named(&record.holder.interface).await?.filter(|link| link.is_veth);
     let Some((inner, peer)) = inner.and_then(|link| link.peer.map(|peer| (link, peer))) else { return Ok(()) };
     let Some(outer) = node.netlink.link_at(peer).await?.filter(|outer| outer.peer == Some(inner.index)) else {
         return Ok(());
     };
     let is_ours = if is_labelled(&outer) {
-        outer.alias == Some(kernel::alias(&record.attachment()))
+        outer.alias == Some(attachments::alias(&record.attachment()))
     } else {
         // The delegate is about to free this container's address, so whichever plugin's link has it must go.
-        outer.name.starts_with(&node.basics.link_prefix) || (record.is_stand_in() && record.delegate.is_some())
+        outer.name.starts_with(&node.link_prefix) || (record.is_stand_in() && record.delegate.is_some())
     };
-    if is_ours { sandbox.netlink.delete_link(&inner).await } else { Ok(()) }
+    if is_ours { Ok(sandbox.netlink.delete_link(&inner).await?) } else { Ok(()) }
 }

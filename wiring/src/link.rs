@@ -9,7 +9,7 @@ use rtnetlink::{LinkGetRequest, LinkMessageBuilder, LinkUnspec, LinkVeth};
 
 use super::Netlink;
 use super::netlink::{refused, tolerate};
-use crate::cni::Mac;
+use crate::Mac;
 use crate::error::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

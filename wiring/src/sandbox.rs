@@ -1,8 +1,6 @@
 //! The pod's network namespace.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::{fs, io};
 
 use netns_rs::NetNs;
@@ -16,18 +14,12 @@ pub struct Sandbox {
     pub netlink: Netlink,
 }
 
-/// The inode that identifies the network namespace that we run in.
-pub fn own_netns() -> Result<u64> {
-    let path = Path::new("/proc/self/ns/net");
-    Ok(fs::metadata(path).map_err(Error::io("read", path))?.ino())
-}
-
 impl Sandbox {
     pub fn open(path: &str) -> Result<Self> {
-        let unusable = |problem: &str| Error::Environment(format!("CNI_NETNS {path:?} {problem}"));
+        let unusable = |problem: &str| Error::UnusableSandbox(format!("CNI_NETNS {path:?} {problem}"));
         let not_a_netns = || unusable("is not a network namespace; give the path of the container's");
         let metadata = fs::metadata(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Error::UnknownContainer(format!(
+            io::ErrorKind::NotFound => Error::MissingSandbox(format!(
                 "CNI_NETNS {path:?} does not exist; create the container's namespace first"
             )),
             _ => unusable(&format!("cannot be read: {error}; check the path")),

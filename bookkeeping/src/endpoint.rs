@@ -4,25 +4,21 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 use serde_json::{Value, json};
-use tortie_attachments::Record;
+use tortie_attachments::{EndpointFacts, Record};
 use tortie_datastore::Key;
 use tortie_datastore::model::{Endpoint, EndpointPort, EndpointSpec, IpNat, Labels, Profile, ProfileSpec};
 use tortie_ipam::Holder;
 
-use super::objects::{Pod, Port};
-use crate::annotations::{self, PREFIX, Wishes};
-use crate::cni::Mac;
-use crate::config::Policy;
-use crate::error::Result;
+use crate::objects::{Pod, Port};
 
+pub const ANNOTATION_PREFIX: &str = "cni.projectcalico.org/";
 const LONGEST_LABEL_VALUE: usize = 62;
 
 /// An attachment, as others are told of it.
 pub struct Publication<'a> {
     pub record: &'a Record,
-    pub mac: Mac,
+    pub facts: &'a EndpointFacts,
     pub pod: Option<&'a Pod>,
-    pub wishes: &'a Wishes,
 }
 
 fn orchestrator(holder: &Holder) -> &'static str {
@@ -39,13 +35,13 @@ fn namespace_and_name(record: &Record) -> (String, String) {
     (namespace.to_owned(), parts.map(|part| part.replace('-', "--")).join("-"))
 }
 
-pub(super) fn key(record: &Record) -> Key {
+pub(crate) fn key(record: &Record) -> Key {
     let (namespace, name) = namespace_and_name(record);
     Key::Endpoint { namespace, name }
 }
 
 /// What Felix applies to a network with no policy: pods accept anything, other containers only their own network.
-pub(super) fn profile(holder: &Holder) -> Profile {
+pub(crate) fn profile(holder: &Holder) -> Profile {
     let (network, allow) = (&holder.network, json!({ "action": "Allow" }));
     let from_own = json!({ "action": "Allow", "source": { "selector": format!("has({network})") } });
     let spec = ProfileSpec {
@@ -57,33 +53,23 @@ pub(super) fn profile(holder: &Holder) -> Profile {
     Profile::new(network, spec)
 }
 
-pub(super) fn annotation_patch(annotations: &[(&str, &str)], preconditions: Value) -> Value {
+pub(crate) fn annotation_patch(annotations: &[(&str, &str)], preconditions: Value) -> Value {
     let mut metadata = preconditions;
-    metadata["annotations"] = annotations.iter().map(|(name, value)| (format!("{PREFIX}{name}"), *value)).collect();
+    metadata["annotations"] =
+        annotations.iter().map(|(name, value)| (format!("{ANNOTATION_PREFIX}{name}"), *value)).collect();
     json!({ "metadata": metadata })
 }
 
 impl Publication<'_> {
-    pub(super) fn networks(&self) -> Vec<String> {
+    pub(crate) fn networks(&self) -> Vec<String> {
         self.record.addresses.iter().map(|address| IpNetwork::from(*address).to_string()).collect()
     }
 
-    pub(super) fn floating_ips(&self) -> Result<Vec<IpNat>> {
-        let pair = |floating: &IpAddr| {
-            let own = self.record.addresses.iter().find(|own| own.is_ipv4() == floating.is_ipv4());
-            let lacking = || {
-                annotations::invalid("floatingIPs", format!("the pod has no address of {floating}'s family; remove it"))
-            };
-            Ok(IpNat { internal_ip: own.ok_or_else(lacking)?.to_string(), external_ip: floating.to_string() })
-        };
-        self.wishes.floating_ips.iter().map(pair).collect()
-    }
-
     /// The endpoint, keeping the identity and the unknown fields of the one that it replaces.
-    pub(super) fn endpoint(&self, policy: Policy, older: Option<Endpoint>) -> Result<Endpoint> {
+    pub(crate) fn endpoint(&self, older: Option<Endpoint>) -> Endpoint {
         let (holder, (namespace, name)) = (&self.record.holder, namespace_and_name(self.record));
         let mut endpoint = older.unwrap_or_else(|| Endpoint::new(&name, EndpointSpec::default()));
-        let pod = self.pod.filter(|_| policy == Policy::Kubernetes);
+        let pod = self.pod.filter(|_| self.facts.describes_pod);
         let account = pod.map(|pod| pod.spec.service_account_name.clone()).unwrap_or_default();
         let containers = pod.iter().flat_map(|pod| pod.spec.containers.iter().chain(&pod.spec.init_containers));
         let profiles = match pod {
@@ -109,16 +95,20 @@ impl Publication<'_> {
             endpoint: holder.interface.clone(),
             service_account_name: account,
             ip_networks: self.networks(),
-            ip_nats: self.floating_ips()?,
+            ip_nats: self.facts.floating_ips.iter().map(ip_nat).collect(),
             profiles,
             interface_name: self.record.host_link.as_ref().map(|link| link.name.clone()).unwrap_or_default(),
-            mac: self.mac.to_string(),
+            mac: self.facts.mac.clone(),
             ports: containers.flat_map(|container| &container.ports).filter_map(endpoint_port).collect(),
-            allow_spoofed_source_prefixes: self.wishes.source_prefixes.iter().map(ToString::to_string).collect(),
+            allow_spoofed_source_prefixes: self.facts.source_prefixes.iter().map(ToString::to_string).collect(),
             other: endpoint.spec.other,
         };
-        Ok(endpoint)
+        endpoint
     }
+}
+
+fn ip_nat((own, floating): &(IpAddr, IpAddr)) -> IpNat {
+    IpNat { internal_ip: own.to_string(), external_ip: floating.to_string() }
 }
 
 fn endpoint_port(port: &Port) -> Option<EndpointPort> {

@@ -1,0 +1,22 @@
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Each message gives the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    State(#[from] tortie_attachments::Error),
+    #[error(transparent)]
+    Wiring(#[from] tortie_wiring::Error),
+    #[error(transparent)]
+    Store(#[from] tortie_datastore::Error),
+    #[error(transparent)]
+    Ipam(#[from] tortie_ipam::Error),
+    #[error("the config names no datastore; set datastore_type")]
+    NoDatastore,
+    #[error(
+        "the datastore is locked: ClusterInformation has datastoreReady false; let the migration finish, or unlock it"
+    )]
+    Locked,
+    #[error("{0}")]
+    TryLater(String),
+}

@@ -1,0 +1,19 @@
+//! The pod's interface in the kernel.
+
+mod error;
+mod link;
+mod mac;
+mod mtu;
+mod netlink;
+mod route;
+mod sandbox;
+mod sysctl;
+mod veth;
+
+pub use error::Error;
+pub use link::Link;
+pub use mac::Mac;
+pub use mtu::uplink_mtu;
+pub use netlink::Netlink;
+pub use sandbox::Sandbox;
+pub use veth::{HOST_MAC, Veth, gateway_for};
