@@ -49,6 +49,12 @@ impl StateDir {
         self.root.join(if folder == Folder::Attachments { "attachments" } else { "releases" })
     }
 
+    /// For a reader that must watch them before any ADD has made them.
+    pub fn create_folders(&self) -> Result<()> {
+        let create = |path: PathBuf| create_folder(&path).map_err(Error::io("create", &path));
+        [Folder::Attachments, Folder::Releases].map(|folder| self.folder(folder)).into_iter().try_for_each(create)
+    }
+
     fn path(&self, folder: Folder, name: &RecordName) -> PathBuf {
         self.folder(folder).join(&name.0)
     }
@@ -197,6 +203,10 @@ impl Entry {
     pub fn finish(&self) {
         remove(&self.path);
     }
+
+    pub fn is_finished(&self) -> bool {
+        !self.path.exists()
+    }
 }
 
 fn index_target(name: &RecordName) -> PathBuf {
@@ -240,11 +250,15 @@ pub(crate) fn options() -> OpenOptions {
     options
 }
 
+fn create_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
 /// Makes the folder only when it turns out to be missing, which it is once in a node's life.
 pub(crate) fn with_parent<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match (attempt(), path.parent()) {
         (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
-            DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+            create_folder(parent)?;
             attempt()
         }
         (outcome, _) => outcome,

@@ -24,6 +24,13 @@ impl Attachment {
         Self { network: network.clone(), container_id: container_id.clone(), interface: interface.clone() }
     }
 
+    /// Whether its names are safe in a path, for those that did not come through the plugin's checks.
+    pub fn is_well_formed(&self) -> bool {
+        let is_plain = |name: &&String| name.bytes().all(|byte| byte.is_ascii_graphic() && !b"/:".contains(&byte));
+        [&self.network, &self.container_id, &self.interface].iter().all(|name| !name.is_empty() && is_plain(name))
+            && self.interface.len() < libc::IFNAMSIZ
+    }
+
     pub fn handle(&self) -> String {
         tortie_ipam::handle_id(&self.network, &self.container_id)
     }

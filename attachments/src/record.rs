@@ -169,7 +169,7 @@ impl RecordName {
         (!name.contains('/')).then(|| Self(name.to_owned()))
     }
 
-    pub(crate) fn queued(record: &Record) -> Self {
+    pub fn queued(record: &Record) -> Self {
         Self(format!("{}:{}", Self::of(&record.attachment()).0, record.holder.attempt))
     }
 

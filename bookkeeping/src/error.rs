@@ -17,6 +17,16 @@ pub enum Error {
         "the datastore is locked: ClusterInformation has datastoreReady false; let the migration finish, or unlock it"
     )]
     Locked,
+    #[error("a call is working on the same container; try again")]
+    Busy,
     #[error("{0}")]
     TryLater(String),
+}
+
+impl Error {
+    /// Whether the next request is likely to fail in the same way, and as slowly.
+    pub fn is_outage(&self) -> bool {
+        use tortie_datastore::Error::Unavailable;
+        matches!(self, Self::Store(Unavailable(_)) | Self::Ipam(tortie_ipam::Error::Store(Unavailable(_))))
+    }
 }

@@ -44,6 +44,13 @@ impl Machine {
         record.with_host_link(name, self.netns)
     }
 
+    /// A record for the container that holds an allocation, with no release yet.
+    pub fn stand_in_for(&self, allocation: &Allocation) -> Option<Record> {
+        let mut record = self.with_host_link(Record::unknown(&attachment_of(allocation)?, allocation.pod()));
+        record.holder.node = allocation.node()?.to_owned();
+        Some(record)
+    }
+
     /// The records know of interfaces that other plugins made for us; the routes, of pods that Calico added.
     pub async fn is_live(&self, address: IpAddr) -> Result<bool> {
         let recorded = self.state.holder_of(address)?.is_some_and(|record| record.holder.boot_id == self.boot_id);
@@ -66,4 +73,5 @@ pub fn attachment_of(allocation: &Allocation) -> Option<Attachment> {
     let (network, container_id) = allocation.container()?;
     let interface = allocation.interface().unwrap_or("eth0").to_owned();
     Some(Attachment { network: network.to_owned(), container_id: container_id.to_owned(), interface })
+        .filter(Attachment::is_well_formed)
 }

@@ -1,6 +1,7 @@
 //! Booking a live address again, after the datastore has lost the write that booked it.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use ipnetwork::IpNetwork;
 use jiff::Timestamp;
@@ -38,10 +39,11 @@ impl Bookings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Rebooked {
     Already,
-    Again,
+    Again {
+        displaced: Option<Box<Allocation>>,
+    },
     /// The address has gone to another.
     Lost(Box<Allocation>),
 }
@@ -54,7 +56,7 @@ pub async fn rebook(
     holder: &Holder,
     is_routed: bool,
     release: &Release,
-    is_stale: impl AsyncFn(&Allocation) -> bool,
+    is_stale: impl AsyncFn(&Allocation) -> io::Result<bool>,
 ) -> Result<Rebooked, Error> {
     let mut retry = Retry::default();
     loop {
@@ -64,8 +66,13 @@ pub async fn rebook(
             };
             match block::allocation(&stored.value, release.address) {
                 _ if block::holds(&stored.value, release) => Ok(Some(Rebooked::Already)),
-                Some(other) if !is_stale(&other).await => Ok(Some(Rebooked::Lost(Box::new(other)))),
-                stale => book(store, holder, is_routed, release, stored, stale).await.map(|()| Some(Rebooked::Again)),
+                Some(other) if !is_stale(&other).await.map_err(Error::Host)? => {
+                    Ok(Some(Rebooked::Lost(Box::new(other))))
+                }
+                stale => {
+                    book(store, holder, is_routed, release, stored, stale.as_ref()).await?;
+                    Ok(Some(Rebooked::Again { displaced: stale.map(Box::new) }))
+                }
             }
         };
         match round.await {
@@ -97,7 +104,7 @@ async fn book(
     is_routed: bool,
     release: &Release,
     mut stored: Stored<Block>,
-    stale: Option<Allocation>,
+    stale: Option<&Allocation>,
 ) -> Result<(), Error> {
     if block::node(&stored.value) == Some(&holder.node) {
         let affinity = survey::affinities(store, &holder.node).await?.remove(&release.block);
@@ -106,7 +113,7 @@ async fn book(
             return Err(StoreError::Conflict(stored.key).into());
         }
     }
-    let stale = stale.map(|stale| stale.release());
+    let stale = stale.map(Allocation::release);
     stale.iter().for_each(|stale| _ = block::give_back(&mut stored.value, stale));
     block::put_back(&mut stored.value, release, holder.owner(Timestamp::now(), is_routed));
     block::advance(&mut stored.value);

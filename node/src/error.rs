@@ -8,6 +8,10 @@ pub enum Error {
     Store(#[from] tortie_datastore::Error),
     #[error(transparent)]
     Ipam(#[from] tortie_ipam::Error),
+    #[error(transparent)]
+    State(#[from] tortie_attachments::Error),
+    #[error(transparent)]
+    Bookkeeping(#[from] tortie_bookkeeping::Error),
     /// The settings or the host cannot work as they are.
     #[error("{0}")]
     Refused(String),

@@ -89,7 +89,9 @@ impl From<BookkeepingError> for Error {
             BookkeepingError::Store(error) => error.into(),
             BookkeepingError::Ipam(error) => error.into(),
             BookkeepingError::NoDatastore => Self::Config(error.to_string()),
-            BookkeepingError::Locked | BookkeepingError::TryLater(_) => Self::TryLater(error.to_string()),
+            BookkeepingError::Locked | BookkeepingError::Busy | BookkeepingError::TryLater(_) => {
+                Self::TryLater(error.to_string())
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixDatagram, UnixListener};
 
@@ -11,19 +11,21 @@ use super::{CallReport, Connection, SocketError};
 use crate::dir::{options, with_parent};
 use crate::error::{Error, Result};
 
+const LOCK: &str = "agent.lock";
 const LONGEST_REPORT: usize = 512;
 
 /// The agent's end of both sockets.
 pub struct Listener {
     requests: UnixListener,
     reports: UnixDatagram,
+    files: [PathBuf; 3],
     _lock: File,
 }
 
 impl Listener {
     /// Gives `None` while another agent serves this `state_dir`.
     pub fn bind(state_dir: &Path) -> Result<Option<Self>> {
-        let path = state_dir.join("agent.lock");
+        let path = state_dir.join(LOCK);
         let lock = with_parent(&path, || options().write(true).open(&path)).map_err(Error::io("open", &path))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -31,7 +33,17 @@ impl Listener {
         }
         let reports = bind(state_dir, REPORTS, |path| UnixDatagram::bind(path))?;
         let requests = bind(state_dir, REQUESTS, |path| UnixListener::bind(path))?;
-        Ok(Some(Self { requests, reports, _lock: lock }))
+        let files = [REQUESTS, REPORTS, LOCK].map(|name| state_dir.join(name));
+        Ok(Some(Self { requests, reports, files, _lock: lock }))
+    }
+
+    /// Whether callers can still find it.
+    pub fn is_in_place(&self) -> bool {
+        self.files.iter().all(|path| path.exists())
+    }
+
+    pub fn remove(self) -> Result<()> {
+        self.files.iter().try_for_each(|path| fs::remove_file(path).map_err(Error::io("remove", path)))
     }
 
     /// Hangs up on anyone but root and the agent's own user. Safe to cancel.

@@ -20,6 +20,10 @@ impl Firewall {
     pub fn new(_settings: &crate::settings::Settings, _metrics: &crate::observe::Metrics) -> Result<Self, Error> {
         Ok(Self {})
     }
+
+    pub async fn admit(&self, _agent: &Agent, _record: &tortie_attachments::Record) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 pub async fn uninstall() -> Result<(), Error> {

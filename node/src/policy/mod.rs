@@ -24,6 +24,14 @@ impl Policy {
     ) -> Result<Self, Error> {
         Ok(Self {})
     }
+
+    pub async fn admit(&self, _agent: &Agent, _record: &tortie_attachments::Record) -> Result<(), Error> {
+        Ok(())
+    }
+
+    pub fn drops(&self) -> tokio::sync::broadcast::Receiver<tortie_policy::DropReport> {
+        tokio::sync::broadcast::channel(1).1
+    }
 }
 
 pub async fn uninstall() -> Result<(), Error> {

@@ -1,3 +1,5 @@
 //! `tortie-node` with the real plugin, kernel and datastores, and no kubelet.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod pods;

@@ -40,6 +40,7 @@ mod chaining;
 mod check;
 mod command_line;
 mod config;
+mod cooldown;
 mod credentials;
 mod delegation;
 mod delete;
