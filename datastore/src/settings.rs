@@ -39,6 +39,8 @@ pub struct EtcdSettings {
 #[non_exhaustive]
 pub struct KubernetesSettings {
     pub kubeconfig: Option<PathBuf>,
+    /// A kubeconfig's content, in place of the file.
+    pub kubeconfig_text: Option<Secret>,
     pub context: Option<String>,
     pub server: Option<String>,
     pub token: Option<Secret>,

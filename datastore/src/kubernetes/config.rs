@@ -34,10 +34,14 @@ impl Authorization {
 
 /// Takes nothing from the environment: no default kubeconfig, and no proxy.
 pub fn load(settings: &KubernetesSettings) -> Result<Access, Error> {
-    let (cluster, user) = match &settings.kubeconfig {
-        Some(path) => select(read_kubeconfig(path)?, settings.context.as_deref())
+    let (cluster, user) = match (&settings.kubeconfig_text, &settings.kubeconfig) {
+        (Some(text), _) => Kubeconfig::from_yaml(text.expose())
+            .map_err(|_| "is not valid; correct its YAML".to_owned())
+            .and_then(|kubeconfig| select(kubeconfig, settings.context.as_deref()))
+            .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {problem}")))?,
+        (None, Some(path)) => select(read_kubeconfig(path)?, settings.context.as_deref())
             .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {path:?} {problem}")))?,
-        None => Default::default(),
+        (None, None) => Default::default(),
     };
     refuse_unsupported(&cluster, &user, settings)?;
     let server = filled(settings.server.as_deref()).or(filled(cluster.server.as_deref())).ok_or_else(|| {
