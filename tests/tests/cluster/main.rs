@@ -5,6 +5,7 @@
 mod calico;
 mod helm;
 mod lifecycle;
+mod policy;
 mod reach;
 mod upsets;
 
