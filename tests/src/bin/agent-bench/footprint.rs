@@ -45,7 +45,7 @@ fn cpu_time(agent: &Agent) -> Duration {
     nix::time::clock_getcpuclockid(pid).unwrap().now().unwrap().into()
 }
 
-fn mebibytes(agent: &Agent, field: &str) -> f64 {
+pub fn mebibytes(agent: &Agent, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0

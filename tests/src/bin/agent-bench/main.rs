@@ -4,6 +4,7 @@
 
 mod by_hand;
 mod footprint;
+mod policy;
 mod reaction;
 mod report;
 mod rig;
@@ -16,7 +17,7 @@ use tortie_tests::{Datastore, binary};
 use crate::report::Report;
 use crate::rig::{Mode, Rig};
 
-const PARTS: [&str; 3] = ["throughput", "etcd", "kubernetes"];
+const PARTS: [&str; 4] = ["throughput", "etcd", "kubernetes", "policy"];
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -42,6 +43,10 @@ fn main() -> ExitCode {
             reaction::measure_new_nodes(&rig, &mut report);
             footprint::measure(&rig, &mut report);
         }
+    }
+    // Last, since it leaves the API server full.
+    if is_chosen("policy") {
+        policy::measure(&mut report);
     }
     println!("\nTargets missed: {}", report.missed());
     if report.missed() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -36,6 +36,10 @@ impl Samples {
         self.0[self.0.len() / 2]
     }
 
+    pub fn p99(&self) -> f64 {
+        self.0[(self.0.len() * 99).div_ceil(100) - 1]
+    }
+
     pub fn worst(&self) -> f64 {
         *self.0.last().unwrap()
     }
@@ -55,6 +59,6 @@ mod tests {
     #[test]
     fn the_median_of_a_hundred_samples_lies_between_the_fortieth_and_the_sixty_first() {
         let samples: Samples = (1..=100).rev().map(f64::from).collect();
-        assert_eq!((samples.interval(), samples.worst()), ((40.0, 61.0), 100.0));
+        assert_eq!((samples.interval(), samples.p99(), samples.worst()), ((40.0, 61.0), 99.0, 100.0));
     }
 }

@@ -58,7 +58,7 @@ pub fn measure(rig: &Rig, report: &mut Report) {
     report.note(&format!("{:?}, to ip and one NAT rule", rig.mode), &against(2).1);
 }
 
-fn gigabits_a_second([client, server]: [&Pod; 2], address: IpAddr) -> f64 {
+pub fn gigabits_a_second([client, server]: [&Pod; 2], address: IpAddr) -> f64 {
     let listener = server.enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).unwrap());
     let target = (address, listener.local_addr().unwrap().port()).into();
     let mut sender = client.enter(|| TcpStream::connect_timeout(&target, Duration::from_secs(10)).unwrap());
@@ -86,7 +86,7 @@ fn receive_for(stream: &mut TcpStream, span: Duration) -> f64 {
 }
 
 /// Counts among the cores that the calling thread may use. With only one, both ends share it.
-fn pin_to_core(index: usize) {
+pub fn pin_to_core(index: usize) {
     let (this_thread, mut chosen) = (Pid::from_raw(0), CpuSet::new());
     let allowed = sched_getaffinity(this_thread).unwrap();
     let cores = (0..CpuSet::count()).filter(|core| allowed.is_set(*core).unwrap());
