@@ -124,7 +124,7 @@ impl StateDir {
     /// Moves a record from the attachments to the queue of releases. A disk that refuses does not stop the release.
     pub fn enqueue(&self, mut record: Record) -> Entry {
         let name = RecordName::of(&record.attachment());
-        self.unindex(&name, Some(&record).filter(|record| record.finished));
+        self.unindex(&name, Some(&record).filter(|record| record.finished && !record.is_stand_in()));
         let (from, to) =
             (self.path(Folder::Attachments, &name), self.path(Folder::Releases, &RecordName::queued(&record)));
         // Stand-ins for one attachment share a file, and an earlier one may have been cut short in mid-release.

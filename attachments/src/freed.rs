@@ -22,7 +22,7 @@ impl StateDir {
 
     /// A disk that refuses does not stop the release.
     pub fn mark_freed(&self, addresses: impl IntoIterator<Item = IpAddr>) {
-        let (path, now) = (self.freed_path(), milliseconds_now().to_le_bytes());
+        let (path, now) = (self.freed_path(), microseconds_now().to_le_bytes());
         let mark =
             |address| with_parent(&path, || options().write(true).open(&path))?.write_all_at(&now, offset(address));
         if let Err(error) = addresses.into_iter().try_for_each(mark) {
@@ -30,21 +30,19 @@ impl StateDir {
         }
     }
 
-    /// How much of `cooldown` an address has yet to wait.
-    pub fn cooling_for(&self, address: IpAddr, cooldown: Duration) -> Duration {
-        let mut freed = [0; SLOT_BYTES as usize];
-        match File::open(self.freed_path()).and_then(|file| file.read_exact_at(&mut freed, offset(address))) {
-            // After the clock is set back, a time in the future must not hold an address until it comes.
-            Ok(()) => {
-                cooldown.saturating_sub(Duration::from_millis(milliseconds_now().abs_diff(u64::from_le_bytes(freed))))
-            }
-            Err(_) => Duration::ZERO,
-        }
+    /// When an address was freed, if that was within `cooldown`.
+    pub fn cooling_since(&self, address: IpAddr, cooldown: Duration) -> Option<SystemTime> {
+        let mut slot = [0; SLOT_BYTES as usize];
+        File::open(self.freed_path()).ok()?.read_exact_at(&mut slot, offset(address)).ok()?;
+        let freed = u64::from_le_bytes(slot);
+        // After the clock is set back, a time in the future must not hold an address until it comes.
+        let age = Duration::from_micros(microseconds_now().abs_diff(freed));
+        (age < cooldown).then(|| UNIX_EPOCH + Duration::from_micros(freed))
     }
 }
 
-fn milliseconds_now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+fn microseconds_now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
 }
 
 /// Each /16 starts at another place, since pools tend to be used from the same end.
@@ -75,7 +73,7 @@ mod tests {
     fn only_the_freed_address_cools_down() {
         let scratch = tempfile::tempdir().unwrap();
         let (state, hour) = (StateDir::new(scratch.path()), Duration::from_hours(1));
-        let cools = |address: &str, cooldown| !state.cooling_for(address.parse().unwrap(), cooldown).is_zero();
+        let cools = |address: &str, cooldown| state.cooling_since(address.parse().unwrap(), cooldown).is_some();
         assert!(!cools("10.0.0.2", hour));
         state.mark_freed(["10.0.0.2".parse().unwrap()]);
         assert!(cools("10.0.0.2", hour) && !cools("10.0.0.2", Duration::ZERO));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use futures_util::{TryFutureExt, try_join};
 use ipnetwork::IpNetwork;
@@ -17,20 +17,16 @@ use crate::own::OwnBlocks;
 use crate::retry::Retry;
 use crate::search::{Find, overlaps_another};
 use crate::survey::{self, Affinities};
-use crate::{Allocation, Error, Holder, Need, Release, Survey, block, claim, ensure_pool};
-
-/// How long a freed address rests while others are to be had. Until then, other nodes may not have learnt that its pod
-/// is gone, and would take a new holder for the old one.
-pub const DEFAULT_COOLDOWN: Duration = Duration::from_secs(30);
+use crate::{Allocation, Error, Holder, Need, Release, Survey, block, claim, cooldown, ensure_pool};
 
 /// What an assignment needs from the node that it runs on.
 pub trait Host {
     /// Whether an interface on the node has this address, whatever the datastore says.
     fn is_live(&self, address: IpAddr) -> impl Future<Output = io::Result<bool>>;
 
-    /// How much longer a free address should rest.
-    fn cooling_for(&self, _address: IpAddr) -> Duration {
-        Duration::ZERO
+    /// When a free address was freed, if it should still rest.
+    fn cooling_since(&self, _address: IpAddr) -> Option<SystemTime> {
+        None
     }
 
     /// Whether the address will be [routed](Allocation::is_routed).
@@ -190,8 +186,8 @@ impl<'a, H: Host> Assignment<'a, H> {
         loop {
             let need = &self.needs[index];
             let choice = match self.coolest(need, own.iter()) {
-                Some((choice, cooling)) if cooling.is_zero() => choice,
-                Some((choice, _)) => self.claim_instead(own, need).await?.unwrap_or(choice),
+                Some((choice, false)) => choice,
+                Some((choice, true)) => self.claim_instead(own, need).await?.unwrap_or(choice),
                 None if !self.affinities_are_fresh => Choice::ReadAgain,
                 None => self.look_further(own, need).await?,
             };
@@ -213,22 +209,12 @@ impl<'a, H: Host> Assignment<'a, H> {
         }
     }
 
-    /// The front of a block's queue has been free the longest, even where another node did the freeing. Of the fronts,
-    /// this is the one that has least cooling to do; among equals, the first block's in the first pool.
-    fn coolest<'b>(&self, need: &Need, blocks: impl IntoIterator<Item = &'b Block>) -> Option<(Choice, Duration)> {
-        let blocks: Vec<_> = blocks.into_iter().collect();
-        let fronts = need.sources.iter().flat_map(|source| {
-            blocks.iter().filter_map(|found| Some((found.cidr, block::free(found, &source.usable).next()?)))
-        });
-        let (minds_cooldown, mut cooling) = (self.mode == Mode::Take && need.fixed.is_none(), Vec::new());
-        for (cidr, address) in fronts {
-            let left = if minds_cooldown { self.host.cooling_for(address) } else { Duration::ZERO };
-            cooling.push((Choice::Address(cidr, address), left));
-            if left.is_zero() {
-                break;
-            }
-        }
-        cooling.into_iter().min_by_key(|(_, left)| *left)
+    /// Also tells whether the address is cooling down.
+    fn coolest<'b>(&self, need: &Need, blocks: impl IntoIterator<Item = &'b Block>) -> Option<(Choice, bool)> {
+        let minds_cooldown = self.mode == Mode::Take && need.fixed.is_none();
+        let found =
+            cooldown::coolest(need, blocks, |address| minds_cooldown.then(|| self.host.cooling_since(address))?)?;
+        Some((Choice::Address(found.block, found.address), found.cooling_since.is_some()))
     }
 
     /// Returns nothing if there is no block to claim, and an address that is cooling down must do.

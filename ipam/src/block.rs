@@ -179,6 +179,18 @@ mod tests {
     }
 
     #[test]
+    fn an_address_that_is_put_back_in_an_older_block_is_freed_by_its_first_release() {
+        let (mut block, owner) = (empty(), Owner { handle_id: Some("net.b".into()), ..Owner::default() });
+        let mut backup = block.clone();
+        take_next(&mut block, "net.a");
+        let release = take_next(&mut block, "net.b").unwrap();
+        put_back(&mut backup, &release, owner);
+        advance(&mut backup);
+        assert_eq!(backup.validate(&Key::Block(backup.cidr)), Ok(()));
+        assert!(backup.sequence_number > release.stamp && give_back(&mut backup, &release) && is_empty(&backup));
+    }
+
+    #[test]
     fn a_block_is_fresh_only_while_young_and_unused() {
         let mut block = empty();
         assert!(is_freshly_claimed(&block, Timestamp::now()));

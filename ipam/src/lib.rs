@@ -7,6 +7,7 @@ mod address;
 mod assign;
 mod block;
 mod claim;
+mod cooldown;
 mod error;
 mod estate;
 mod handle;
@@ -27,8 +28,9 @@ mod survey;
 mod tunnel;
 
 pub use address::{Family, covers, enclosing, overlap, parse_cidr};
-pub use assign::{DEFAULT_COOLDOWN, Host, Lease, assign, check_room};
+pub use assign::{Host, Lease, assign, check_room};
 pub use block::{node as block_node, owners as block_owners};
+pub use cooldown::DEFAULT_COOLDOWN;
 pub use error::Error;
 pub use estate::{Estate, Reclaimed};
 pub use holder::{Allocation, Holder, PodName, Release, handle_id};

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tortie_attachments::{Datastore, Entry, Folder, Loaded, Record, RecordName};
 use tortie_bookkeeping::{Error as BookkeepingError, Ledger, NodeName, Settlement, Sweep, Urgency};
 use tortie_connect::DatastoreType;
@@ -19,11 +19,13 @@ use super::suspicion::Suspicion;
 use crate::agent::Agent;
 use crate::error::Error;
 
-/// For what no mirror shows, such as the route of a pod that Calico added.
+/// For what no mirror and no event shows.
 const PERIOD_SECONDS: std::ops::Range<u64> = 240..360;
 /// Lets the calls in flight finish, and the mirrors catch up with them.
 const DELAY: Duration = Duration::from_millis(500);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// However fast pods come and go.
+const LEAST_GAP: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 type Result<T, E = BookkeepingError> = std::result::Result<T, E>;
@@ -36,6 +38,7 @@ struct Auditor<'a> {
     restorer: Restorer<'a>,
     orphans: Orphans<'a>,
     due: Instant,
+    not_before: Instant,
     retry: Duration,
     /// Why the last audit failed, if it did.
     problem: Option<String>,
@@ -57,6 +60,7 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
         restorer: Restorer::new(agent, ledger),
         orphans: Orphans::new(agent, ledger),
         due: Instant::now(),
+        not_before: Instant::now(),
         retry: FIRST_RETRY,
         problem: None,
     };
@@ -67,10 +71,11 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
                 continue;
             },
             _ = records.changed() => {}
-            () = agent.pods.release_queued.notified() => {}
+            () = agent.pods.queue_changed.notified() => {}
+            () = agent.pods.link_gone.notified(), if auditor.orphans.awaits_links => auditor.due = Instant::now(),
             () = sleep_until(auditor.due) => {}
         }
-        sleep(DELAY).await;
+        sleep_until(auditor.not_before.max(Instant::now() + DELAY)).await;
         auditor.suspicion.note(&agent.name, &agent.cluster.view(), &changes.take());
         let live = records.borrow_and_update().clone();
         if let Some(live) = live {
@@ -98,6 +103,7 @@ impl Auditor<'_> {
         if !is_suspect && self.due > Instant::now() && (queue.is_empty() || self.problem.is_some()) {
             return;
         }
+        self.not_before = Instant::now() + LEAST_GAP;
         match self.audit(live, &queue).await {
             Ok(()) => {
                 let routine = Instant::now() + Duration::from_secs(fastrand::u64(PERIOD_SECONDS));

@@ -21,21 +21,27 @@ impl Deletions {
     pub async fn next(&self) -> io::Result<()> {
         loop {
             let mut start = Start::default();
-            match self.0.recv(&mut &mut start[..]).await {
-                Ok(()) if u16::from_ne_bytes([start[4], start[5]]) != libc::RTM_DELLINK => {}
-                Err(error) if !is_overrun(&error) => return Err(error),
-                _ => return Ok(()),
+            let received = self.0.recv(&mut &mut start[..]).await;
+            if tells_of_deletion(received, start)? {
+                return Ok(());
             }
         }
     }
 
-    /// Forgets what has been heard so far.
-    pub fn clear(&self) {
-        let read = || self.0.socket_ref().recv(&mut &mut Start::default()[..], 0);
-        while read().err().is_none_or(|error| is_overrun(&error)) {}
+    /// Reads all that has been heard so far, and returns whether a link has gone.
+    pub fn take_backlog(&self) -> bool {
+        let read = || {
+            let mut start = Start::default();
+            let received = self.0.socket_ref().recv(&mut &mut start[..], 0).map(drop);
+            tells_of_deletion(received, start).ok()
+        };
+        std::iter::from_fn(read).fold(false, |any, is_deletion| any | is_deletion)
     }
 }
 
-fn is_overrun(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(libc::ENOBUFS)
+fn tells_of_deletion(received: io::Result<()>, [.., low, high]: Start) -> io::Result<bool> {
+    match received {
+        Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => Ok(true),
+        received => received.map(|()| u16::from_ne_bytes([low, high]) == libc::RTM_DELLINK),
+    }
 }

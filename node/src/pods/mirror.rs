@@ -7,12 +7,12 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent};
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tortie_attachments::{Error as StateError, Folder, Loaded, Record, RecordName};
+use tortie_attachments::{Error as StateError, Folder, Loaded, Record, RecordName, StateDir};
 use tortie_bookkeeping::Machine;
 
 use super::Pods;
@@ -91,50 +91,65 @@ fn read(machine: &Machine, name: &RecordName, known: Option<&Arc<Record>>) -> Re
 
 pub async fn follow(agent: &Agent) -> Result<Infallible, Error> {
     agent.health.starting(PART);
+    let (pods, mut is_polling) = (&agent.pods, false);
     loop {
-        if let Err(error) = watch_folders(agent).await {
-            agent.health.fail(PART, error);
+        let created = pods.machine.state.create_folders();
+        // Watching starts before reading, so that no change falls between.
+        let watcher = Watcher::open(&pods.machine.state);
+        let read = created.and_then(|()| pods.mirror.reload_all(&pods.machine));
+        agent.health.report(PART, &read);
+        pods.queue_changed.notify_one();
+        let watched = if read.is_ok() { async { watcher?.follow(pods).await }.await } else { Ok(()) };
+        // A busy node may have used up its inotify instances, which must not stop its pods from starting.
+        if let (Err(error), false) = (&watched, is_polling) {
+            log::warn!("cannot watch state_dir ({error}), so it is read each second; raise the fs.inotify limits");
         }
+        is_polling = watched.is_err();
         sleep(REWATCH_PAUSE).await;
-        agent.pods.state_disturbed.notify_one();
+        pods.state_disturbed.notify_one();
     }
 }
 
-/// Returns when a folder has gone, or events were lost.
-async fn watch_folders(agent: &Agent) -> Result<(), Error> {
-    let (pods, state) = (&agent.pods, &agent.pods.machine.state);
-    let failed = |error: io::Error| Error::io(format!("watch {:?} with inotify", state.root()))(error);
-    state.create_folders()?;
-    let inotify =
-        Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).map_err(|errno| failed(errno.into()))?;
-    let add = |path: &std::path::Path, flags| {
-        inotify.add_watch(path, flags | FOLDER_GONE).map_err(|errno| failed(errno.into()))
-    };
-    let arrivals = Flags::IN_CLOSE_WRITE | Flags::IN_MOVED_TO;
-    let attachments = add(&state.folder(Folder::Attachments), arrivals | Flags::IN_MOVED_FROM | Flags::IN_DELETE)?;
-    let releases = add(&state.folder(Folder::Releases), arrivals)?;
-    add(state.root(), Flags::IN_DELETE)?;
-    // It only tells when there is something to read, which it can of any descriptor.
-    let readiness =
-        inotify.as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd_unchecked).map_err(failed)?;
-    pods.mirror.reload_all(&pods.machine)?;
-    pods.release_queued.notify_one();
-    agent.health.pass(PART);
-    loop {
-        readiness.readable().await.map_err(failed)?;
-        let events = match readiness.try_io(|| Ok(inotify.read_events()?)) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-            events => events.map_err(failed)?,
-        };
-        for event in events {
-            if event.mask.intersects(FOLDER_GONE | Flags::IN_IGNORED | Flags::IN_Q_OVERFLOW) {
-                return Ok(());
-            } else if event.wd == attachments {
-                follow_record(pods, &event);
-            } else if event.wd == releases {
-                pods.release_queued.notify_one();
-            } else {
-                pods.state_disturbed.notify_one();
+struct Watcher {
+    inotify: Inotify,
+    /// It only tells when there is something to read, which it can of any descriptor.
+    readiness: pipe::Receiver,
+    attachments: WatchDescriptor,
+    releases: WatchDescriptor,
+}
+
+impl Watcher {
+    fn open(state: &StateDir) -> io::Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+        let arrivals = FOLDER_GONE | Flags::IN_CLOSE_WRITE | Flags::IN_MOVED_TO;
+        let departures = Flags::IN_MOVED_FROM | Flags::IN_DELETE;
+        inotify.add_watch(state.root(), FOLDER_GONE | Flags::IN_DELETE)?;
+        Ok(Self {
+            attachments: inotify.add_watch(&state.folder(Folder::Attachments), arrivals | departures)?,
+            releases: inotify.add_watch(&state.folder(Folder::Releases), arrivals | departures)?,
+            readiness: pipe::Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)?,
+            inotify,
+        })
+    }
+
+    /// Returns when a folder has gone, or events were lost.
+    async fn follow(&self, pods: &Pods) -> io::Result<()> {
+        loop {
+            self.readiness.readable().await?;
+            let events = match self.readiness.try_io(|| Ok(self.inotify.read_events()?)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                events => events?,
+            };
+            for event in events {
+                if event.mask.intersects(FOLDER_GONE | Flags::IN_IGNORED | Flags::IN_Q_OVERFLOW) {
+                    return Ok(());
+                } else if event.wd == self.attachments {
+                    follow_record(pods, &event);
+                } else if event.wd == self.releases {
+                    pods.queue_changed.notify_one();
+                } else {
+                    pods.state_disturbed.notify_one();
+                }
             }
         }
     }

@@ -47,7 +47,8 @@ pub struct Pods {
     reclaims: reclaims::Reclaims,
     /// An ADD has ended unfinished.
     add_abandoned: Notify,
-    release_queued: Notify,
+    link_gone: Notify,
+    queue_changed: Notify,
     /// Something has been deleted from `state_dir` itself.
     state_disturbed: Notify,
 }
@@ -61,7 +62,8 @@ impl Pods {
             calls: calls::Calls::new(metrics),
             reclaims: reclaims::Reclaims::new(metrics),
             add_abandoned: Notify::new(),
-            release_queued: Notify::new(),
+            link_gone: Notify::new(),
+            queue_changed: Notify::new(),
             state_disturbed: Notify::new(),
         })
     }

@@ -22,11 +22,13 @@ pub struct Orphans<'a> {
     /// When each will have been an orphan for long enough. Calico's ADDs, and those of another `state_dir`, hold no
     /// lock of ours while they are in flight.
     waiting: BTreeMap<Attachment, (Vec<Release>, Instant)>,
+    /// Some have no record and are still in use, as the pods that Calico added are.
+    pub awaits_links: bool,
 }
 
 impl<'a> Orphans<'a> {
     pub fn new(agent: &'a Agent, ledger: &'a Ledger) -> Self {
-        Self { agent, ledger, waiting: BTreeMap::new() }
+        Self { agent, ledger, waiting: BTreeMap::new(), awaits_links: false }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -37,8 +39,12 @@ impl<'a> Orphans<'a> {
         let (machine, started) = (&self.agent.pods.machine, Instant::now());
         let grace = Duration::from_secs(self.agent.settings.pods.orphan_grace_seconds.into());
         let (sweep, mut waited) = (Sweep::new(machine, None)?, std::mem::take(&mut self.waiting));
+        self.awaits_links = false;
         for (attachment, held) in self.candidates(live, bookings) {
-            let Some(record) = self.stand_in_if_orphan(&attachment, &held).await? else { continue };
+            let Some(record) = self.stand_in_if_orphan(&attachment, &held).await? else {
+                self.awaits_links = true;
+                continue;
+            };
             let is_of_earlier_boot = held.iter().all(|found| self.is_of_earlier_boot(found));
             let known = waited.remove(&attachment).filter(|(releases, _)| *releases == record.releases);
             let due = known.map_or(started + grace, |(_, due)| due);

@@ -20,14 +20,16 @@ const DELAY: Duration = Duration::from_secs(1);
 pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
     let deletions = Deletions::open().map_err(Error::io("listen for links that go"))?;
     loop {
-        deletions.clear();
         sweep(agent).await.unwrap_or_else(|error| log::warn!("cannot look for dead sandboxes: {error}"));
-        tokio::select! {
-            heard = deletions.next() => heard.map_err(Error::io("listen for links that go"))?,
-            () = agent.pods.add_abandoned.notified() => {}
-            () = sleep(PERIOD) => {}
-        }
+        let was_heard = tokio::select! {
+            heard = deletions.next() => heard.map(|()| true).map_err(Error::io("listen for links that go"))?,
+            () = agent.pods.add_abandoned.notified() => false,
+            () = sleep(PERIOD) => false,
+        };
         sleep(DELAY).await;
+        if deletions.take_backlog() || was_heard {
+            agent.pods.link_gone.notify_one();
+        }
     }
 }
 

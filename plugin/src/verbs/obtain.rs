@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::net::IpAddr;
 use std::slice;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use tokio::sync::SetOnce;
 use tortie_attachments::{Journal, Record, RecordName};
@@ -75,8 +75,8 @@ impl Host for ThisNode<'_> {
         self.context.node.is_live(address).await.map_err(io::Error::other)
     }
 
-    fn cooling_for(&self, address: IpAddr) -> Duration {
-        self.context.node.state.cooling_for(address, self.context.config().ipam.cooldown)
+    fn cooling_since(&self, address: IpAddr) -> Option<SystemTime> {
+        self.context.node.state.cooling_since(address, self.context.config().ipam.cooldown)
     }
 
     fn routes_addresses(&self) -> bool {

@@ -68,6 +68,52 @@ fn only_what_is_dead_is_reclaimed_on_kubernetes() {
 }
 
 #[test]
+fn a_pod_that_calico_added_keeps_its_address_for_as_long_as_it_has_its_link() {
+    let site = Site::new(Datastore::Etcd);
+    let (node, config) = (&site.node, merged(&pooled(&site), json!({"name": "k8s-pod-network"})));
+    let [down, dead] = ["down", "dead"].map(|name| site.pod(name));
+    let added = [&down, &dead].map(|pod| node.add(&config, pod));
+    node.run(&format!("rm -r /var/lib/tortie; ip link set {} down alias ''", host_link(&added[0].ok())));
+    site.objects().edit_block("10.244.0.0/26", |block| {
+        for owner in block["attributes"].as_array_mut().unwrap() {
+            owner["secondary"].as_object_mut().unwrap().remove("tortie/holder").unwrap();
+        }
+    });
+    dead.destroy();
+    let _agent = start_agent(&site, node);
+    wait_until_booked(&site, &[added[0].ip()]);
+    down.destroy();
+    wait_until_booked(&site, &[]);
+    wait_until("the queue to empty", || queued(node).is_empty());
+    site.assert_clean();
+}
+
+#[test]
+fn an_add_in_flight_is_left_alone_until_it_is_killed() {
+    let site = Site::new(Datastore::Etcd);
+    let (node, config) = (&site.node, pooled(&site));
+    let (agent, proxy) = (start_agent(&site, node), Proxy::start(site.hub(), site.etcd().address(0)));
+    let [dead, slow] = ["dead", "slow"].map(|name| site.pod(name));
+    let dead_link = host_link(&node.add(&config, &dead).ok()).to_owned();
+    proxy.set(Fault::SwallowRepliesFrom("/ipam/v2/handle/".to_owned()));
+    let through_proxy = json!({"etcd_endpoints": proxy.address().to_string(), "datastore_timeout_seconds": 60});
+    let mut add = node.call("ADD", &merged(&config, through_proxy)).pod(&slow).spawn();
+    wait_until("its booking and its link", || site.objects().booked().len() == 2 && node.pod_links().len() == 2);
+    let slow_address = site.objects().booked()[1];
+    node.run(&format!("kill -STOP {}", add.id()));
+    let slow_link = node.pod_links().into_iter().find(|link| *link != dead_link).unwrap();
+    node.run(&format!("ip link del {slow_link}; ip link del {dead_link}"));
+    wait_until_booked(&site, &[slow_address]);
+    assert_eq!(agent.metric(RECLAIMED, &[]), Some(1.0));
+
+    add.kill().unwrap();
+    add.wait().unwrap();
+    wait_until_booked(&site, &[]);
+    wait_until("the queue to empty", || queued(node).is_empty());
+    site.assert_clean();
+}
+
+#[test]
 fn queued_releases_wait_for_the_datastore_to_return_and_to_be_unlocked() {
     let site = Site::new(Datastore::Etcd);
     let (node, config) = (&site.node, pooled(&site));
@@ -83,12 +129,14 @@ fn queued_releases_wait_for_the_datastore_to_return_and_to_be_unlocked() {
     wait_until_booked(&site, &addresses[2..]);
     wait_for_metric(&agent, RECLAIMED, &[r#"reason="queued_release""#], 2);
 
+    wait_for_metric(&agent, "tortie_queued_releases", &[], 0);
     site.objects().set_datastore_ready(false);
     dead.destroy();
+    wait_for_metric(&agent, "tortie_queued_releases", &[], 1);
     wait_until("the agent to see the lock", || agent.log().contains("reclaiming must wait: the datastore is locked"));
     assert_eq!(site.objects().booked(), addresses[2..]);
     site.objects().set_datastore_ready(true);
-    wait_for_metric(&agent, "tortie_queued_releases", &[], 0);
+    wait_until("the queue to empty", || queued(node).is_empty());
     site.assert_clean();
 }
 

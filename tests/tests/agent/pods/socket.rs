@@ -42,7 +42,7 @@ fn only_the_calls_that_need_the_agent_fail_without_it() {
     agent.signal(Signal::SIGSTOP);
     let beside_frozen = node.add(&plain, &third);
     assert!(beside_frozen.stderr.contains("did not answer"), "{beside_frozen:?}");
-    assert!(third.pings(beside_frozen.ip()));
+    assert!(first.pings(beside_frozen.ip()));
     node.del(&ported, &second).ok();
     node.del(&plain, &third).ok();
     agent.signal(Signal::SIGCONT);
