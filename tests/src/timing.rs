@@ -1,11 +1,13 @@
 //! Waiting for conditions, and doing things at the same moment.
 
-use std::sync::Barrier;
+use std::sync::{Barrier, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Long enough for a server to start on a machine that is busy compiling.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Long enough for a server to start on a machine that is busy compiling, unless `TORTIE_TEST_PATIENCE` gives seconds.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("TORTIE_TEST_PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()))
+});
 
 /// Polls until `probe` gives a value.
 #[track_caller]
@@ -15,7 +17,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < *PATIENCE, "gave up waiting for {what}");
         thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250)));
     }
 }

@@ -41,6 +41,8 @@ struct Router<'a> {
     table: Table,
     tunnel_problem: Option<Error>,
     must_detect: bool,
+    /// The layout was made with the default pools in it.
+    has_default_pools: bool,
     /// When to read the kernel's state afresh.
     survey_at: Instant,
     entries: Gauge,
@@ -96,6 +98,7 @@ impl<'a> Router<'a> {
             table: Table::new(BTreeMap::new()),
             tunnel_problem: None,
             must_detect: true,
+            has_default_pools: false,
             survey_at: Instant::now(),
             entries: metrics.register("routing_entries", "Routes, neighbours and forwarding entries", Gauge::default()),
             repairs: metrics.register(
@@ -154,11 +157,13 @@ impl<'a> Router<'a> {
             self.detect().await?;
         }
         let layout = locate::layout(self.agent, self.uplinks.clone(), &self.own);
+        self.has_default_pools = *self.agent.routing.pools_are_settled.borrow();
         let is_new = self.layout.as_ref() != Some(&layout);
         if is_new {
             self.agent.routing.layout.send_replace(Some(layout.clone()));
         }
-        let prepared = upkeep::prepare_host(self.agent, &layout, self.missing_family(&layout).is_none());
+        let prepared =
+            upkeep::prepare_host(self.agent, &layout, self.has_default_pools && self.missing_family(&layout).is_none());
         if is_due || is_new {
             self.survey(&layout).await?;
             self.survey_at = Instant::now() + SURVEY_ANYWAY;
@@ -233,7 +238,7 @@ impl<'a> Router<'a> {
         let works =
             layout.pools.iter().any(|pool| !self.lost.contains(&pool.family()) && pool.tunnel.is_none_or(is_up));
         let outcome = if works { Some(Ok(())) } else { outcome.err().map(Err) };
-        let has_addresses = layout.tunnels.iter().all(|tunnel| tunnel.address.is_some());
+        let has_addresses = self.has_default_pools && layout.tunnels.iter().all(|tunnel| tunnel.address.is_some());
         if has_addresses {
             self.agent.health.pass("tunnels")
         } else {

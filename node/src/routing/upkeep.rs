@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::host::{self, Sysctls};
 
 /// Goes on after a failure, and returns the first. The MTU is withheld until every path is known.
-pub fn prepare_host(agent: &Agent, layout: &Layout, has_every_uplink: bool) -> Result<(), Error> {
+pub fn prepare_host(agent: &Agent, layout: &Layout, is_settled: bool) -> Result<(), Error> {
     let sysctls = Sysctls::new(&agent.settings.host_root);
     let families = [Family::V4, Family::V6].into_iter().filter(|family| layout.has_pool(*family));
     let mut outcomes: Vec<Result<(), Error>> = families.map(|family| sysctls.enable_forwarding(family)).collect();
@@ -22,7 +22,6 @@ pub fn prepare_host(agent: &Agent, layout: &Layout, has_every_uplink: bool) -> R
         let loosened = sysctls.loosen_rp_filter(tunnel.kind.link_name());
         outcomes.extend(loosened.err().filter(|error| error.errno() != Some(libc::ENOENT)).map(Err));
     }
-    let is_settled = has_every_uplink && *agent.routing.pools_are_settled.borrow();
     outcomes.extend(layout.pod_mtu().filter(|_| is_settled).map(|mtu| host::publish_mtu(&agent.settings, mtu)));
     outcomes.into_iter().collect()
 }

@@ -2,4 +2,10 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod routed;
+
+mod host;
 mod pods;
+mod repair;
+mod routing;
+mod startup;
