@@ -17,7 +17,7 @@ fn a_pod_that_comes_before_the_agent_is_told_to_retry_and_then_gets_the_tunnels_
 
     let _agent =
         routed.start(&node, &[("CALICO_IPV4POOL_CIDR", "10.244.0.0/16"), ("CALICO_IPV6POOL_CIDR", "fd00:244::/56")]);
-    wait_until("a pod", || node.add(&routed.config(), &pod).success);
+    wait_until("a pod", || node.add(&routed.config(), &pod).status.success());
     assert_eq!(pod.link("eth0").unwrap()["mtu"], 1330);
     node.run("ip link set eth0 mtu 1500");
     wait_until("the uplink's new MTU", || node.read("/var/lib/tortie/mtu") == "1430");
