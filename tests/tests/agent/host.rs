@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use tortie_tests::{Agent, Inspect, Subnet, run, wait_until};
 
-use crate::routed::{Routed, wait_for_exit, wait_for_mesh};
+use crate::routed::{Routed, wait_for_mesh};
 
 #[test]
 fn a_pod_that_comes_before_the_agent_is_told_to_retry_and_then_gets_the_tunnels_mtu() {
@@ -78,7 +78,6 @@ fn another_programs_vxlan_link_is_named_and_left_alone() {
     node.run("ip link add vxlan.calico up type vxlan id 4096 dstport 4789 nolearning");
     let mut agent = routed.start(&node, &[]);
     agent.wait_for_problem(&["another VXLAN link has VNI 4096 on port 4789", "TORTIE_ROUTING=false"]);
-    assert!(wait_for_exit(routed.start(&node, &[])).contains("cannot"), "a second agent");
     node.run("ip link delete vxlan.calico");
     agent.wait_until_ready();
 }

@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tortie_tests::{Inspect, Kind, SteadyPing, Subnet, addresses_of, run, wait_until};
+use tortie_tests::{Inspect, SteadyPing, Subnet, addresses_of, run, wait_until};
 
 use crate::routed::{Member, Routed, wait_for_mesh};
 
@@ -10,7 +10,7 @@ use crate::routed::{Member, Routed, wait_for_mesh};
 fn state(member: &Member) -> String {
     member.node.run(
         "{ ip route; ip -6 route | grep -v fe80::/64; ip neighbour show nud permanent; bridge fdb | grep dst
-           ip -brief address | grep tortie | sed 's/ fe80.*//'; ip -brief link | grep tortie; cat /var/lib/tortie/mtu
+           ip -brief address | grep tortie | sed 's/ fe80.*//; s/ *$//'; ip -brief link | grep tortie; cat /var/lib/tortie/mtu
            cd /proc/sys/net; cat ipv4/ip_forward ipv6/conf/all/forwarding /sys/class/net/*.tortie/mtu
          } 2>&1 | sort",
     )
@@ -99,7 +99,7 @@ fn readdress(member: &Member, [v4, v6]: [String; 2]) {
 fn nodes_follow_a_changed_address_and_come_back_from_a_swap() {
     let routed = Routed::new(json!({}));
     let (mut first, mut second) = (routed.member("first", Subnet::Near), routed.member("second", Subnet::Near));
-    let published = |name: &str| routed.objects().list(Kind::Node)[name]["spec"]["bgp"]["ipv4Address"].clone();
+    let published = |name: &str| routed.published(name)["bgp"]["ipv4Address"].clone();
     let moved = ["198.18.0.77", "2001:db8::77"].map(str::to_owned);
     readdress(&first, moved.clone());
     wait_until("the new address", || published("first") == "198.18.0.77/24");

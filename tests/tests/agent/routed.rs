@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
-use tortie_tests::{Agent, Etcd, Inspect, Network, Node, Objects, Pod, Subnet, merged, wait_for, wait_until};
+use tortie_tests::{Agent, Etcd, Inspect, Kind, Network, Node, Objects, Pod, Subnet, merged, wait_for, wait_until};
 
 pub const POOLS: [&str; 2] = ["10.244.0.0/16", "fd00:244::/56"];
 
@@ -35,6 +35,12 @@ impl Routed {
 
     pub fn objects(&self) -> Objects<'_> {
         Objects::Etcd(&self.etcd)
+    }
+
+    /// The `spec` of a node's object.
+    pub fn published(&self, name: &str) -> Value {
+        let node = self.objects().list(Kind::Node).into_values().find(|node| node["metadata"]["name"] == name);
+        node.unwrap()["spec"].clone()
     }
 
     pub fn set_pools(&self, patch: Value) {

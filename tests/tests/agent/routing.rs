@@ -81,7 +81,7 @@ fn a_node_set_up_as_calico_does_it_exchanges_vxlan_with_ours() {
         "ipv4VXLANTunnelAddr": tunnel[0], "ipv6VXLANTunnelAddr": tunnel[1], "vxlanTunnelMACAddrV6": "8a:11:22:33:44:55",
     });
     routed.objects().put(Kind::Node, theirs.name(), spec);
-    let published = &routed.objects().list(Kind::Node)["node1"]["spec"];
+    let published = routed.published("node1");
     assert_eq!(published["bgp"], json!({"ipv4Address": format!("{own_v4}/24"), "ipv6Address": format!("{own_v6}/64")}));
     let sides = [
         ("vxlan.calico", "66:dc:72:3e:44:45", their_v4, "66:f9:37:c3:7e:94", own_v4, &published["ipv4VXLANTunnelAddr"]),
@@ -128,7 +128,7 @@ fn nodes_pod_cidrs_are_routed_on_either_datastore() {
         assert_eq!(second.addresses, ["10.244.2.2".parse::<IpAddr>().unwrap()]);
         wait_for_mesh(&[&first, &second]);
         assert_eq!(second.node.addresses("vxlan.tortie"), ["10.244.2.0/32"]);
-        site.objects().assert_nothing_booked();
+        assert!(site.objects().booked().is_empty());
     }
 }
 
