@@ -101,6 +101,12 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    pub fn delete_rule(&mut self, chain: &str, handle: u64) {
+        self.push(message::DELRULE, 0, format!("to delete a rule of chain {chain}"), |out| {
+            out.text(rule::CHAIN, chain).bytes(rule::HANDLE, &handle.to_be_bytes())
+        });
+    }
+
     pub fn add_set(&mut self, name: &str, shape: &Shape) -> Result<(), Error> {
         checked_name(name).map_err(invalid("a set's name"))?;
         let subject = format!("set {name}");

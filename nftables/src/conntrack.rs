@@ -7,13 +7,14 @@ use std::net::{IpAddr, SocketAddr};
 use crate::message::{Attributes, Header, Message, Writer};
 use crate::socket::Socket;
 use crate::value::{address_from, octets};
-use crate::{Error, Family, Protocol};
+use crate::{CtStatus, Error, Family, Protocol};
 
 const GET: u16 = 1;
 const DELETE: u16 = 2;
 // A connection's attributes.
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
+const STATUS: u16 = 3;
 const ID: u16 = 12;
 const ZONE: u16 = 18;
 const FILTER: u16 = 25;
@@ -48,6 +49,7 @@ pub struct Flow {
     pub original: Tuple,
     /// As the server answers: its source is the real destination, after any NAT.
     pub reply: Tuple,
+    pub is_answered: bool,
     /// The attributes that name this very entry, and not a later one with the same tuple.
     identity: Vec<u8>,
 }
@@ -184,7 +186,8 @@ impl Flow {
         for kind in [ID, ZONE].into_iter().filter(|kind| !entry.bytes(*kind).is_empty()) {
             identity.bytes(kind, entry.bytes(kind));
         }
-        Some(Self { original, reply, identity: identity.0 })
+        let is_answered = entry.number(STATUS)? & CtStatus::SEEN_REPLY.0 != 0;
+        Some(Self { original, reply, is_answered, identity: identity.0 })
     }
 }
 

@@ -6,7 +6,7 @@ use crate::rule::Step;
 use crate::uapi::{self, bitwise, cmp, ct, data, expr, fib, immediate, limit, log, lookup, masq, meta, nat};
 use crate::uapi::{objref, payload, range};
 use crate::value::is_interface_name;
-use crate::{Direction, Family, Field, Kind, Protocol, Rule, Test, Value};
+use crate::{Family, Field, Kind, Protocol, Rule, Test, Value};
 
 const VERDICT: u32 = libc::NFT_REG_VERDICT as u32;
 const FIRST: u32 = libc::NFT_REG_1 as u32;
@@ -18,9 +18,9 @@ const FIB_SOURCE: u32 = 1;
 const FIB_DESTINATION: u32 = 2;
 const FIB_INPUT: u32 = 8;
 const FIB_PRESENT: u32 = 32;
-const CT_SOURCE_V4: u32 = 19;
+
 const NAT_FULLY_RANDOM: u32 = 16;
-const UPDATE_PSEUDO_HEADER: u32 = 1;
+
 /// Far more than a rule can hold, and few enough to fit an attribute.
 const MOST_STEPS: usize = 64;
 
@@ -51,16 +51,6 @@ fn register(offset: usize) -> u32 {
     if offset == 0 { FIRST } else { libc::NFT_REG32_00 as u32 + offset as u32 / 4 }
 }
 
-fn address_offset(field: Field) -> Option<u32> {
-    match field {
-        Field::Source(Family::V4) => Some(12),
-        Field::Destination(Family::V4) => Some(16),
-        Field::Source(Family::V6) => Some(8),
-        Field::Destination(Family::V6) => Some(24),
-        _ => None,
-    }
-}
-
 #[derive(Default)]
 struct Program {
     code: Writer,
@@ -87,18 +77,8 @@ impl Program {
                 out.bytes(log::GROUP, &group.to_be_bytes());
                 if prefix.is_empty() { out } else { out.text(log::PREFIX, &printable(prefix)) }
             }),
+            Step::Tally => self.emit("counter", |out| out),
             Step::Untrack => self.emit("notrack", |out| out),
-            Step::ClearMark(bits) => {
-                self.meta(libc::NFT_META_MARK, FIRST);
-                self.mask(&(!bits).to_ne_bytes());
-                self.emit("meta", |out| out.number(meta::KEY, libc::NFT_META_MARK as u32).number(meta::SREG, FIRST));
-            }
-            Step::Assign(field, value) => self.assign(*field, value)?,
-            Step::Copy { to, from } => {
-                self.require(*to)?;
-                self.load_key(&[*from])?;
-                self.store(*to)?;
-            }
             Step::Masquerade => self.emit("masq", |out| out.number(masq::FLAGS, NAT_FULLY_RANDOM)),
             Step::Dnat { family, key, map } => self.dnat(*family, key, map)?,
             Step::Dispatch { key, map } => self.look_up(key, map, lookup::DREG, VERDICT)?,
@@ -127,10 +107,6 @@ impl Program {
             Test::Direction(direction) => {
                 self.ct(libc::NFT_CT_DIRECTION);
                 self.compare(&[*direction as u8], holds);
-            }
-            Test::Marked(bits) => {
-                self.meta(libc::NFT_META_MARK, FIRST);
-                self.any_bit(*bits, holds);
             }
             Test::TcpFlags { mask, set } => {
                 self.ensure(Field::Protocol, Protocol::TCP.into())?;
@@ -207,10 +183,10 @@ impl Program {
             Field::OutputName => return self.meta(libc::NFT_META_OIFNAME, to),
             Field::Family => return self.meta(libc::NFT_META_NFPROTO, to),
             Field::Protocol => return self.meta(libc::NFT_META_L4PROTO, to),
-            Field::OriginalSource(family) => return self.ct_address(Direction::Original, family, 0, to),
-            Field::OriginalDestination(family) => return self.ct_address(Direction::Original, family, 1, to),
-            Field::ReplyDestination(family) => return self.ct_address(Direction::Reply, family, 1, to),
-            Field::Source(_) | Field::Destination(_) => (NETWORK_HEADER, address_offset(field).unwrap_or_default()),
+            Field::Source(Family::V4) => (NETWORK_HEADER, 12),
+            Field::Destination(Family::V4) => (NETWORK_HEADER, 16),
+            Field::Source(Family::V6) => (NETWORK_HEADER, 8),
+            Field::Destination(Family::V6) => (NETWORK_HEADER, 24),
             Field::SourcePort | Field::Icmpv6Type => (TRANSPORT_HEADER, 0),
             Field::DestinationPort => (TRANSPORT_HEADER, 2),
             Field::Vni => (TRANSPORT_HEADER, 12),
@@ -223,29 +199,6 @@ impl Program {
             out.number(payload::DREG, to).number(payload::BASE, base).number(payload::OFFSET, offset);
             out.number(payload::LEN, length as u32)
         });
-    }
-
-    fn assign(&mut self, field: Field, value: &Value) -> Result<(), String> {
-        let single = value.bounds(field.kind()).filter(|(first, last)| first == last);
-        let (bytes, _) = single.ok_or_else(|| format!("{field:?} cannot be set to {value:?}"))?;
-        self.require(field)?;
-        self.emit("immediate", |out| {
-            out.number(immediate::DREG, FIRST).nest(immediate::DATA, |out| out.bytes(data::VALUE, &bytes))
-        });
-        self.store(field)
-    }
-
-    fn store(&mut self, field: Field) -> Result<(), String> {
-        let offset = address_offset(field).ok_or_else(|| format!("{field:?} cannot be set"))?;
-        let length = field.kind().len() as u32;
-        // Only IPv4's header has a checksum of its own.
-        let (checksum, checksum_offset) = if length == 4 { (1, 10) } else { (0, 0) };
-        self.emit("payload", |out| {
-            out.number(payload::SREG, FIRST).number(payload::BASE, NETWORK_HEADER).number(payload::OFFSET, offset);
-            out.number(payload::LEN, length).number(payload::CSUM_TYPE, checksum);
-            out.number(payload::CSUM_OFFSET, checksum_offset).number(payload::CSUM_FLAGS, UPDATE_PSEUDO_HEADER)
-        });
-        Ok(())
     }
 
     fn dnat(&mut self, family: Family, key: &[Field], map: &str) -> Result<(), String> {
@@ -271,12 +224,6 @@ impl Program {
 
     fn ct(&mut self, key: i32) {
         self.emit("ct", |out| out.number(ct::KEY, key as u32).number(ct::DREG, FIRST));
-    }
-
-    /// The kernel's keys are IPv4's source and destination, then IPv6's.
-    fn ct_address(&mut self, direction: Direction, family: Family, end: u32, to: u32) {
-        let key = CT_SOURCE_V4 + 2 * family as u32 + end;
-        self.emit("ct", |out| out.number(ct::KEY, key).number(ct::DREG, to).bytes(ct::DIRECTION, &[direction as u8]));
     }
 
     fn fib(&mut self, result: u32, flags: u32) {

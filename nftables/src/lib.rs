@@ -7,6 +7,7 @@ pub mod conntrack;
 mod element;
 mod error;
 mod expression;
+pub mod foreign;
 mod found;
 mod journal;
 mod keeper;

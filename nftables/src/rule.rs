@@ -70,8 +70,7 @@ pub enum Test {
     State(CtState),
     Status(CtStatus),
     Direction(Direction),
-    /// The packet's mark has any of these bits.
-    Marked(u32),
+
     /// It is TCP, and of the flags in `mask` exactly `set` are set. FIN is 1, SYN 2, RST 4 and ACK 16.
     TcpFlags {
         mask: u8,
@@ -90,11 +89,10 @@ pub(crate) enum Step {
     Unless(Test),
     Limit { per_second: u32, burst: u32 },
     Count(String),
+    Tally,
     Log { group: u16, prefix: String },
     Untrack,
-    ClearMark(u32),
-    Assign(Field, Value),
-    Copy { to: Field, from: Field },
+
     Masquerade,
     Dnat { family: Family, key: Vec<Field>, map: String },
     Dispatch { key: Vec<Field>, map: String },
@@ -154,6 +152,11 @@ impl Rule {
         self.step(Step::Count(counter.into()))
     }
 
+    /// Counts the packet in the rule itself, until the rule is next written.
+    pub fn tally(self) -> Self {
+        self.step(Step::Tally)
+    }
+
     /// Sends the packet's headers to the group's [`crate::PacketLog`]. The prefix is cut to 127 bytes.
     pub fn log(self, group: u16, prefix: impl Into<String>) -> Self {
         self.step(Step::Log { group, prefix: prefix.into() })
@@ -162,20 +165,6 @@ impl Rule {
     /// Keeps the packet out of conntrack, in a chain whose priority is below -200.
     pub fn untrack(self) -> Self {
         self.step(Step::Untrack)
-    }
-
-    pub fn clear_mark(self, bits: u32) -> Self {
-        self.step(Step::ClearMark(bits))
-    }
-
-    /// Overwrites this packet's source or destination address, unknown to conntrack.
-    pub fn assign(self, field: Field, value: impl Into<Value>) -> Self {
-        self.step(Step::Assign(field, value.into()))
-    }
-
-    /// Like [`Self::assign`], with the value of another field.
-    pub fn copy(self, to: Field, from: Field) -> Self {
-        self.step(Step::Copy { to, from })
     }
 
     /// With a fully random source port.

@@ -86,13 +86,18 @@ impl Socket {
     }
 
     /// Lists something. Returns false if the ruleset changed meanwhile, so that items may have been missed.
-    pub fn dump(
-        &self,
-        header: Header,
-        body: impl FnOnce(&mut Writer),
-        mut each: impl FnMut(Message),
-    ) -> io::Result<bool> {
+    pub fn dump(&self, header: Header, body: impl FnOnce(&mut Writer), each: impl FnMut(Message)) -> io::Result<bool> {
         self.send(Writer::default().message(header.with_flags(libc::NLM_F_DUMP), body))?;
+        self.read_reply(each)
+    }
+
+    /// Asks for one thing.
+    pub fn get(&self, header: Header, body: impl FnOnce(&mut Writer), each: impl FnMut(Message)) -> io::Result<()> {
+        self.send(Writer::default().message(header.with_flags(libc::NLM_F_ACK), body))?;
+        self.read_reply(each).map(drop)
+    }
+
+    fn read_reply(&self, mut each: impl FnMut(Message)) -> io::Result<bool> {
         let (mut outcome, mut consistent) = (None, true);
         loop {
             self.receive(|message| {

@@ -25,6 +25,10 @@ impl Family {
         }
     }
 
+    pub(crate) fn numbered(number: u8) -> Option<Self> {
+        Self::BOTH.into_iter().find(|family| family.number() == number)
+    }
+
     pub(crate) fn address_len(self) -> usize {
         match self {
             Self::V4 => 4,
@@ -61,11 +65,6 @@ pub enum Field {
     Icmpv6Type,
     /// The network identifier, if the packet is VXLAN.
     Vni,
-    /// Of the connection's first packet, before any NAT.
-    OriginalSource(Family),
-    OriginalDestination(Family),
-    /// Where the connection's replies are sent: its source, after any NAT.
-    ReplyDestination(Family),
 }
 
 impl Field {
@@ -74,11 +73,7 @@ impl Field {
             Self::InputName | Self::OutputName => Kind::Name,
             Self::Family => Kind::Family,
             Self::Protocol => Kind::Protocol,
-            Self::Source(family)
-            | Self::Destination(family)
-            | Self::OriginalSource(family)
-            | Self::OriginalDestination(family)
-            | Self::ReplyDestination(family) => Kind::Address(family),
+            Self::Source(family) | Self::Destination(family) => Kind::Address(family),
             Self::SourcePort | Self::DestinationPort => Kind::Port,
             Self::Icmpv6Type => Kind::Icmpv6Type,
             Self::Vni => Kind::Vni,

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tortie_nftables::*;
 
 use crate::listing::sample;
-use crate::{isolate, listed, sh};
+use crate::{is_host_root, isolate, listed, sh};
 
 fn edit() -> impl Strategy<Value = Vec<Change>> {
     let put = |set: &str, key: Key, data: Data, present: bool| {
@@ -102,8 +102,8 @@ async fn every_kind_of_tampering_is_noticed_and_undone() {
 fn a_large_set_goes_in_one_batch_and_a_restart_keeps_its_counters() {
     isolate();
     // A user namespace cannot have a larger send buffer than the host allows.
-    let is_host_root = sh("cat /proc/self/uid_map").contains("4294967295");
-    let addresses = (0..if is_host_root { 50_000 } else { 10_000 }).map(|n| Ipv4Addr::from_bits(0x7f00_0002 + n));
+
+    let addresses = (0..if is_host_root() { 50_000 } else { 10_000 }).map(|n| Ipv4Addr::from_bits(0x7f00_0002 + n));
     let last = addresses.clone().next_back().unwrap();
     let rule = Rule::new().is_in([Field::Destination(Family::V4)], "many").count("seen");
     let table = Table {

@@ -68,16 +68,12 @@ fn filter_rules() -> Vec<Rule> {
         Rule::new().is(Field::Source(V4), net("10.0.0.0/12")).is_not(Field::Destination(V4), ip("10.0.0.1")).untrack(),
         Rule::new().is(Field::Protocol, Protocol::SCTP).is(Field::DestinationPort, 5..=9).is(Field::SourcePort, 1),
         Rule::new().is(Field::Icmpv6Type, Value::Icmpv6Types(133, 136)).limit(10, 20).log(7, "dropped"),
-        Rule::new().is(Field::Vni, Value::Vni(4096)).when(Test::Marked(0x4000)).clear_mark(0x4000),
+        Rule::new().is(Field::Vni, Value::Vni(4096)).tally(),
         Rule::new().is_in([Field::Source(V6)], "plain").when(Test::LocalDestination),
         Rule::new().is_not_in([Field::Source(V4)], "nets").is_in(service, "exact"),
         Rule::new().when(Test::TcpFlags { mask: 0x12, set: 2 }),
         Rule::new().is_in([Field::InputName, Field::Source(V4)], "pairs").is_in([Field::DestinationPort], "ports"),
         Rule::new().dispatch([Field::InputName], "links"),
-        Rule::new().assign(Field::Source(V4), ip("0.0.0.0")).copy(Field::Destination(V4), Field::ReplyDestination(V4)),
-        Rule::new()
-            .is(Field::OriginalDestination(V6), ip("::1"))
-            .copy(Field::Destination(V6), Field::OriginalSource(V6)),
     ]
 }
 

@@ -25,6 +25,10 @@ fn sh(line: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+fn is_host_root() -> bool {
+    sh("cat /proc/self/uid_map").contains("4294967295")
+}
+
 fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
 }
