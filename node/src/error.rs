@@ -12,6 +12,8 @@ pub enum Error {
     State(#[from] tortie_attachments::Error),
     #[error(transparent)]
     Bookkeeping(#[from] tortie_bookkeeping::Error),
+    #[error(transparent)]
+    Nftables(#[from] tortie_nftables::Error),
     /// The settings or the host cannot work as they are.
     #[error("{0}")]
     Refused(String),

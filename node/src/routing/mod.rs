@@ -13,7 +13,7 @@ mod upkeep;
 
 use std::convert::Infallible;
 
-pub use layout::{Layout, Tunnel, TunnelKind};
+pub use layout::{Layout, RoutedPool, Tunnel, TunnelKind};
 pub use options::Options;
 use tokio::sync::watch;
 pub use upkeep::uninstall;

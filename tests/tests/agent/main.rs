@@ -4,6 +4,7 @@
 
 mod routed;
 
+mod firewall;
 mod host;
 mod pods;
 mod repair;
