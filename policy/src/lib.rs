@@ -21,7 +21,7 @@ pub use compile::CompileError;
 pub use explain::{Decision, End, Explanation, Flow, RuleRef};
 pub use labels::{Labels, Selector};
 pub use objects::{Id, Name, NamedPort, Namespace, Pod};
-pub use plan::{Attachment, Group, GroupId, Guard, Layout, Link, Member, Planner, Update};
+pub use plan::{Attachment, Group, Guard, Layout, Link, Member, Planner, Update};
 pub use policy::{Direction, Namespaces, Peer, PodPeer, Policy, Port, Protocol, Rule};
 pub use report::{DropReason, DropReport, Party};
 pub use world::World;

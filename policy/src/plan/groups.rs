@@ -18,10 +18,6 @@ pub enum Group {
     },
 }
 
-/// Stays the same while the group is in use, and is not used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GroupId(pub u64);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     pub address: IpAddr,

@@ -4,12 +4,12 @@ mod groups;
 mod judge;
 mod layout;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::mem;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub use self::groups::{Group, GroupId, Member};
+pub use self::groups::{Group, Member};
 use self::groups::{Holder, Holders};
 pub use self::layout::{Attachment, Guard, Layout, Link};
 use crate::{Id, Name, Namespace, Pod, Policy, Records, World, claims};
@@ -23,8 +23,7 @@ pub struct Planner {
     local_pods: BTreeSet<Id>,
     holders: Holders,
     layout: Layout,
-    groups: BTreeMap<Group, GroupId>,
-    groups_made: u64,
+    groups: BTreeSet<Arc<Group>>,
     dirty_addresses: BTreeSet<IpAddr>,
     doubtful_addresses: BTreeSet<IpAddr>,
     is_layout_dirty: bool,
@@ -36,8 +35,8 @@ pub struct Update {
     /// If so, groups may have come and gone too.
     pub layout_changed: bool,
     /// Only for groups that were in use before and still are.
-    pub added: Vec<(GroupId, Member)>,
-    pub removed: Vec<(GroupId, Member)>,
+    pub added: Vec<(Arc<Group>, Member)>,
+    pub removed: Vec<(Arc<Group>, Member)>,
     /// Addresses that were in some group, and whose pod no longer has them.
     pub vacated: Vec<IpAddr>,
 }
@@ -53,8 +52,7 @@ impl Planner {
             local_pods: BTreeSet::new(),
             holders: Holders::default(),
             layout: Layout::default(),
-            groups: BTreeMap::new(),
-            groups_made: 0,
+            groups: BTreeSet::new(),
             dirty_addresses: BTreeSet::new(),
             doubtful_addresses: BTreeSet::new(),
             is_layout_dirty: false,
@@ -69,7 +67,7 @@ impl Planner {
         &self.layout
     }
 
-    pub fn groups(&self) -> &BTreeMap<Group, GroupId> {
+    pub fn groups(&self) -> &BTreeSet<Arc<Group>> {
         &self.groups
     }
 
@@ -79,6 +77,10 @@ impl Planner {
 
     pub fn pod_at(&self, address: IpAddr) -> Option<&Arc<Pod>> {
         self.holders.get(address).map(|holder| &holder.pod)
+    }
+
+    pub fn has_attachment(&self, attachment: &Attachment) -> bool {
+        self.attachments.contains(attachment)
     }
 
     /// The pod whose labels an attachment goes by.
@@ -147,17 +149,12 @@ impl Planner {
             self.layout = layout;
         }
         if let Some(wanted) = &wanted {
-            self.groups.retain(|group, _| wanted.contains(group));
+            self.groups.retain(|group| wanted.contains(&**group));
         }
         for address in mem::take(&mut self.dirty_addresses) {
             self.update_address(address, records, &mut update);
         }
-        for group in wanted.into_iter().flatten() {
-            self.groups.entry(group).or_insert_with(|| {
-                self.groups_made += 1;
-                GroupId(self.groups_made)
-            });
-        }
+        self.groups.extend(wanted.into_iter().flatten().map(Arc::new));
         update
     }
 
@@ -204,10 +201,10 @@ impl Planner {
             return;
         }
         let mut was_member = false;
-        for (group, id) in &self.groups {
+        for group in &self.groups {
             let (before, after) = (group.members_at(address, old), group.members_at(address, new));
-            update.removed.extend(before.difference(&after).map(|member| (*id, *member)));
-            update.added.extend(after.difference(&before).map(|member| (*id, *member)));
+            update.removed.extend(before.difference(&after).map(|member| (group.clone(), *member)));
+            update.added.extend(after.difference(&before).map(|member| (group.clone(), *member)));
             was_member |= !before.is_empty();
         }
         if was_member && !is_same_pod {
