@@ -107,6 +107,9 @@ async fn admit(agent: &Agent, attachment: &Attachment) -> Result<(), String> {
 }
 
 async fn stream_drops(agent: &Agent, mut connection: Connection) -> Result<(), SocketError> {
+    if agent.policy.is_off() {
+        return connection.reply(Err("policy is off here; set TORTIE_POLICY to enforce or audit".to_owned())).await;
+    }
     let mut drops = agent.policy.drops();
     connection.reply(Ok(())).await?;
     loop {

@@ -1,0 +1,74 @@
+//! Keeps the kernel's table in step with the planner.
+
+use std::mem;
+
+use tortie_nftables::{Error, Keeper};
+use tortie_policy::{Planner, Records, Update};
+
+use super::feed::Feed;
+use super::local::usual_link;
+use super::table::{self, Style};
+
+pub struct Enforcer {
+    pub planner: Planner,
+    pub pods: Feed,
+    pub namespaces: Feed,
+    pub policies: Feed,
+    pub keeper: Keeper,
+    style: Style,
+    /// Whether the keeper has been given every update of the planner.
+    is_in_step: bool,
+    is_tampered: bool,
+    /// Whether the kernel holds all that the planner has been told.
+    pub is_in_force: bool,
+}
+
+impl Enforcer {
+    pub fn new(node: &str, style: Style) -> Result<Self, Error> {
+        Ok(Self {
+            planner: Planner::new(node, usual_link),
+            pods: Feed::default(),
+            namespaces: Feed::default(),
+            policies: Feed::default(),
+            keeper: Keeper::open(table::NAME)?,
+            style,
+            is_in_step: false,
+            is_tampered: false,
+            is_in_force: false,
+        })
+    }
+
+    pub fn feeds(&self) -> [&Feed; 3] {
+        [&self.pods, &self.namespaces, &self.policies]
+    }
+
+    /// Half a list of policies could hold the end of one and not the start of its successor.
+    pub fn has_whole_view(&self) -> bool {
+        self.feeds().iter().all(|feed| feed.is_synced) && !self.policies.is_listing
+    }
+
+    pub fn note_tampering(&mut self) {
+        self.is_tampered = true;
+    }
+
+    pub fn repair(&mut self) -> Result<(), Error> {
+        if self.is_tampered {
+            self.keeper.repair()?;
+            self.is_tampered = false;
+        }
+        Ok(())
+    }
+
+    /// One atomic batch. After a failure the kernel keeps its last rules, and the next call starts afresh.
+    pub fn enforce(&mut self, records: &dyn Records) -> Result<Update, Error> {
+        let mut update = self.planner.update(records);
+        let was_in_step = mem::take(&mut self.is_in_step);
+        let changes = table::changes(self.keeper.table(), &self.planner, was_in_step.then_some(&update), self.style);
+        if !changes.is_empty() {
+            self.keeper.update(changes)?;
+        }
+        self.is_in_step = true;
+        update.layout_changed |= !was_in_step;
+        Ok(update)
+    }
+}

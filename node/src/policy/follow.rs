@@ -1,0 +1,119 @@
+//! The loop that feeds the enforcer: from the API, the node's records, IPAM and the kernel.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::time::{Instant, sleep_until};
+use tortie_datastore::Event;
+use tortie_datastore::kubernetes::{Api, ApiPath, ObjectName};
+use tortie_policy::{Namespace, Pod, Policy};
+
+use super::enforcer::Enforcer;
+use super::reports::Reports;
+use super::table::Style;
+use super::{Mode, local};
+use crate::agent::Agent;
+use crate::error::Error;
+
+const PART: &str = "policy";
+/// While anything is amiss, it is looked at again this often.
+const RETRY: Duration = Duration::from_secs(1);
+/// IPAM vouches only for pods too new to have a status, so policy does not wait long for a datastore that is down.
+const PATIENCE_FOR_IPAM: Duration = Duration::from_secs(10);
+/// The most events in one batch.
+const BURST: usize = 512;
+
+enum News {
+    Pod(Event<ObjectName, Pod>),
+    Namespace(Event<ObjectName, Namespace>),
+    Policy(Event<ObjectName, Policy>),
+    /// IPAM's records or a node's pod CIDRs.
+    Records,
+    Tampering,
+    Nothing,
+}
+
+pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
+    agent.health.starting(PART);
+    let (policy, started) = (&agent.policy, Instant::now());
+    let ends_flows = policy.mode == Mode::Enforce && agent.settings.policy.ends_flows;
+    let enforcer = Enforcer::new(&agent.name, Style { audits: policy.mode == Mode::Audit, ends_flows })?;
+    let mut monitor = enforcer.keeper.monitor()?;
+    policy.enforcer.replace(Some(enforcer));
+    let (mut watches, mut cluster, mut pods) = (watches(api), agent.cluster.subscribe(), agent.pods.subscribe());
+    let (mut reports, mut known_records, mut retry_at) = (Reports::default(), None, Some(started));
+    loop {
+        let news = tokio::select! {
+            Some(news) = watches.next() => news,
+            _ = cluster.next() => News::Records,
+            Ok(()) = pods.changed() => News::Nothing,
+            () = monitor.tampered() => News::Tampering,
+            () = sleep_until(retry_at.unwrap_or(started)), if retry_at.is_some() => News::Nothing,
+        };
+        let waiting = std::iter::from_fn(|| watches.next().now_or_never().flatten());
+        let records = pods.borrow_and_update().clone();
+        let is_well = policy.with_enforcer(|enforcer| {
+            [news].into_iter().chain(waiting).take(BURST).for_each(|news| take(enforcer, news));
+            if let Some(live) = records.as_ref().filter(|_| records != known_records) {
+                enforcer.planner.set_attachments(local::attachments(live.values().map(|record| &**record)));
+            }
+            let has_ipam = agent.cluster.view().is_synced() || started.elapsed() >= PATIENCE_FOR_IPAM;
+            settle(agent, enforcer, &mut reports, records.is_some() && has_ipam);
+            reports.staleness(agent, enforcer) && enforcer.is_in_force
+        });
+        (known_records, retry_at) = (records, (is_well != Some(true)).then(|| Instant::now() + RETRY));
+        policy.progress.send_replace(());
+        // Lets the watches fill their queues, so that a burst makes few batches.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn watches(api: &Api) -> stream::SelectAll<BoxStream<'static, News>> {
+    // The server reports a pod that finishes as deleted, and sends none of a cluster's old jobs.
+    let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
+    stream::select_all([
+        api.watch(ApiPath::new(["api", "v1", "pods"]).with_query("fieldSelector", unfinished)).map(News::Pod).boxed(),
+        api.watch(ApiPath::new(["api", "v1", "namespaces"])).map(News::Namespace).boxed(),
+        api.watch(ApiPath::new(["apis", "networking.k8s.io", "v1", "networkpolicies"])).map(News::Policy).boxed(),
+    ])
+}
+
+fn take(enforcer: &mut Enforcer, news: News) {
+    match news {
+        News::Pod(event) => enforcer.pods.apply(&mut enforcer.planner, event),
+        News::Namespace(event) => enforcer.namespaces.apply(&mut enforcer.planner, event),
+        News::Policy(event) => enforcer.policies.apply(&mut enforcer.planner, event),
+        News::Records => enforcer.planner.records_changed(),
+        News::Tampering => enforcer.note_tampering(),
+        News::Nothing => {}
+    }
+}
+
+/// Until every input is known, the kernel keeps the rules that it has.
+fn settle(agent: &Agent, enforcer: &mut Enforcer, reports: &mut Reports, knows_node: bool) {
+    let is_ready = knows_node && enforcer.has_whole_view();
+    let outcome =
+        enforcer.repair().and_then(|()| is_ready.then(|| enforcer.enforce(&*agent.cluster.view())).transpose());
+    enforcer.is_in_force = matches!(outcome, Ok(Some(_)));
+    match outcome {
+        Ok(Some(update)) => {
+            agent.health.pass(PART);
+            agent.policy.metrics.show_view(enforcer);
+            agent.policy.suspects.note(agent, &update);
+            if update.layout_changed {
+                reports.faulty_policies(agent, enforcer.planner.layout());
+                agent.policy.metrics.show_drops(enforcer);
+            }
+        }
+        Ok(None) => {
+            let unsynced = enforcer.feeds().into_iter().filter(|feed| !feed.is_synced);
+            unsynced
+                .filter_map(|feed| feed.failure.as_ref())
+                .take(1)
+                .for_each(|cause| _ = agent.health.fail(PART, cause));
+        }
+        Err(error) => _ = agent.health.fail(PART, error),
+    }
+}
