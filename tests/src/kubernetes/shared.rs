@@ -49,6 +49,7 @@ impl SharedApiServer {
             let name = namespace["metadata"]["name"].as_str().unwrap().to_owned();
             let path = format!("/api/v1/namespaces/{name}");
             self.delete_all(&format!("{path}/pods"));
+            self.delete_all(&format!("/apis/networking.k8s.io/v1/namespaces/{name}/networkpolicies"));
             if name != "default" && !name.starts_with("kube-") {
                 namespace = self.must("DELETE", &path, &Value::Null);
                 namespace["spec"]["finalizers"] = json!([]);

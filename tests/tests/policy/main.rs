@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a panic is how a test's helper fails it")]
 
 mod ctl;
+mod enforced;
 mod generated;
 mod naive;
 mod probes;
