@@ -50,7 +50,7 @@ impl Tunnel {
             Self::VxlanV6 => (Family::V6, pool.vxlan),
             Self::Ipip => (Family::V4, pool.ipip),
         };
-        pool.family() == family && mode != Encapsulation::Never && pool.for_tunnels && pool.closed.is_none()
+        pool.family() == family && mode != Encapsulation::Never && pool.for_tunnels
     }
 
     fn published_in(self, spec: &NodeSpec) -> Option<IpAddr> {
@@ -65,10 +65,17 @@ impl Tunnel {
 
 /// The node's address on a tunnel: the one it has while its pool still fits, else a new one. Gives `None`, and frees
 /// any that it had, if no pool with that encapsulation selects the node. Publishing it is the caller's job.
-pub async fn tunnel_address(store: &Store, node: &str, tunnel: Tunnel) -> Result<Option<IpAddr>, Error> {
+///
+/// A new one is never among `live`, the addresses of the node's pods, which a restored datastore may call free.
+pub async fn tunnel_address(
+    store: &Store,
+    node: &str,
+    tunnel: Tunnel,
+    live: &[IpAddr],
+) -> Result<Option<IpAddr>, Error> {
     let mut retry = Retry::default();
     loop {
-        match async { Round::read(store, node, tunnel).await?.settle(retry.has_conflicted()).await }.await {
+        match async { Round::read(store, node, tunnel).await?.settle(live, retry.has_conflicted()).await }.await {
             Ok(Step::Done(address)) => return Ok(address),
             Ok(Step::ReadAgain) => retry.again()?,
             Err(Error::Store(StoreError::Conflict(_))) => retry.after_conflict().await?,
@@ -124,28 +131,40 @@ impl<'a> Round<'a> {
         self.blocks.allocations().filter(ours).collect()
     }
 
-    async fn settle(self, scatter: bool) -> Result<Step, Error> {
+    async fn settle(self, live: &[IpAddr], scatter: bool) -> Result<Step, Error> {
         let node = self.store.get::<Node>(&Key::Node(self.node.to_owned())).await?.map(|stored| stored.value);
         let published = node.as_ref().and_then(|node| self.tunnel.published_in(&node.spec));
         let labels = node.map(|node| node.metadata.labels);
-        let fitting = self.held().into_iter().map(|held| held.address).filter(|held| self.fits(*held, labels.as_ref()));
-        if let Some(address) = fitting.min_by_key(|address| Some(*address) != published) {
-            return self.keep_only(Some(address)).await;
+        let best = |closed_too: bool| {
+            let held = self.held().into_iter().map(|held| held.address);
+            held.filter(|held| self.fits(*held, labels.as_ref(), closed_too))
+                .min_by_key(|held| Some(*held) != published)
+        };
+        let (fitting, tolerable) = (best(false), best(true));
+        let mut need = self.need(&labels.unwrap_or_default());
+        // A disabled pool's pods still run, and need the tunnel.
+        if fitting.is_some() || need.sources.is_empty() {
+            return self.keep_only(fitting.or(tolerable)).await;
         }
-        let need = self.need(&labels.unwrap_or_default());
-        if need.sources.is_empty() { self.keep_only(None).await } else { self.take(&need, scatter).await }
+        need.exclude(&live.iter().copied().map(IpNetwork::from).collect::<Vec<_>>());
+        self.take(&need, scatter).await
     }
 
     /// A Node that is missing or a pool that cannot be read is no reason to change a working tunnel.
-    fn fits(&self, address: IpAddr, labels: Option<&Labels>) -> bool {
+    fn fits(&self, address: IpAddr, labels: Option<&Labels>, closed_too: bool) -> bool {
         let mut pools = self.survey.pools.iter().filter(|pool| pool.cidr.contains(address)).peekable();
         let unknown = pools.peek().is_none() && !self.survey.corrupt_pools.is_empty();
-        unknown || pools.any(|pool| self.tunnel.may_use(pool) && labels.is_none_or(|all| pool.nodes.matches(all)))
+        let selects = |pool: &Pool| labels.is_none_or(|labels| pool.nodes.matches(labels));
+        unknown || pools.any(|pool| self.tunnel.may_use(pool) && selects(pool) && (closed_too || pool.closed.is_none()))
     }
 
     fn need(&self, labels: &Labels) -> Need {
-        let mut pools: Vec<&Pool> =
-            self.survey.pools.iter().filter(|pool| self.tunnel.may_use(pool) && pool.nodes.matches(labels)).collect();
+        let mut pools: Vec<&Pool> = self
+            .survey
+            .pools
+            .iter()
+            .filter(|pool| self.tunnel.may_use(pool) && pool.closed.is_none() && pool.nodes.matches(labels))
+            .collect();
         // Pools that are set aside for certain pods come last.
         pools.sort_by_key(|pool| pool.for_workloads && (pool.manual || !pool.namespaces.is_all()));
         let sources = pools.into_iter().map(|pool| Source::of(pool, AddressSet::of(pool.cidr))).collect();

@@ -26,7 +26,7 @@ pub enum Done {
 }
 
 pub async fn take_tunnel(store: Store, node: String) -> Done {
-    match tortie_ipam::tunnel_address(&store, &node, Tunnel::Vxlan).await {
+    match tortie_ipam::tunnel_address(&store, &node, Tunnel::Vxlan, &[]).await {
         Ok(Some(address)) => Done::Tunnel(node, address),
         _ => Done::Nothing,
     }

@@ -100,9 +100,14 @@ async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind) -> Result
         (in_pod_cidr(agent, kind), "give the node a pod CIDR, or unset USE_POD_CIDR")
     } else {
         let fix = "one pool with that encapsulation must be enabled, select this node, and allow the use Tunnel";
-        (tunnel_address(&agent.store, &agent.name, usage).await?, fix)
+        (tunnel_address(&agent.store, &agent.name, usage, &pods_addresses(agent).await).await?, fix)
     };
     found.map(Some).ok_or_else(|| Error::Refused(format!("there is no address for {}; {fix}", kind.link_name())))
+}
+
+async fn pods_addresses(agent: &Agent) -> Vec<IpAddr> {
+    let live = agent.pods.subscribe().wait_for(Option::is_some).await.ok().and_then(|live| live.clone());
+    live.iter().flat_map(|records| records.values()).flat_map(|record| record.addresses.iter().copied()).collect()
 }
 
 /// Two addresses that host-local never hands out: flannel's choice for VXLAN, and Calico's for IPIP.
