@@ -126,6 +126,24 @@ impl Etcd {
         }
     }
 
+    /// A copy of a lone member's data. The member is stopped meanwhile.
+    pub fn backup(&self) -> TempDir {
+        let backup = scratch("backup");
+        self.stop();
+        run(Command::new("cp").arg("-a").arg(self.members[0].data.path().join("member")).arg(backup.path()));
+        self.restart();
+        backup
+    }
+
+    /// Takes the member back to a backup, its revision included.
+    pub fn restore(&self, backup: &TempDir) {
+        let data = self.members[0].data.path();
+        self.stop();
+        std::fs::remove_dir_all(data.join("member")).unwrap();
+        run(Command::new("cp").arg("-a").arg(backup.path().join("member")).arg(data));
+        self.restart();
+    }
+
     /// The index of the member that leads.
     pub fn leader(&self) -> usize {
         crate::wait_for("a leader", || {

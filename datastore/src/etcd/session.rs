@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use etcd_client::{Channel, Client, ConnectOptions, GetOptions, KvClient, WatchOptions, WatchResponse, WatchStream};
+use etcd_client::{
+    Channel, Client, ConnectOptions, GetOptions, KvClient, ResponseHeader, WatchOptions, WatchResponse, WatchStream,
+};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -94,7 +96,7 @@ impl Session {
     pub async fn next_on(&self, stream: &mut WatchStream) -> Result<WatchResponse, Fault> {
         let ended = || etcd_client::Error::WatchError("it ended".to_owned());
         let reply = self.note(stream.message().await.and_then(|reply| reply.ok_or_else(ended)))?;
-        self.latest_revision.fetch_max(reply.header().map_or(0, |header| header.revision()), Ordering::Relaxed);
+        self.note_revision(reply.header());
         Ok(reply)
     }
 
@@ -109,10 +111,18 @@ impl Session {
             }
             if until_due().is_zero() {
                 let read = |mut kv: KvClient| async move { kv.get("/calico/", None).await };
-                let reply = self.within(HEARTBEAT_WAIT, self.request(user, read)).await?;
-                self.latest_revision.fetch_max(reply.header().map_or(0, |header| header.revision()), Ordering::Relaxed);
+                match self.within(HEARTBEAT_WAIT, self.request(user, read)).await {
+                    Ok(reply) => self.note_revision(reply.header()),
+                    // As with a probe, a refusal is as good an answer as any.
+                    Err(Fault::Final(_)) => {}
+                    Err(fault) => return Err(fault),
+                }
             }
         }
+    }
+
+    fn note_revision(&self, header: Option<&ResponseHeader>) {
+        self.latest_revision.fetch_max(header.map_or(0, ResponseHeader::revision), Ordering::Relaxed);
     }
 
     /// The highest revision that a watch or a heartbeat has shown.

@@ -12,6 +12,10 @@ use super::{keys, not_ours};
 use crate::watch::feed::{Break, Events, Feed};
 use crate::{Detail, Entry, Error, Event, Key, Revision, Scope, limits, text};
 
+/// etcd cuts a backlog into replies of about 2 MB, perhaps within a revision, and its client does not tell us when it has.
+/// One of this size is taken for such a fragment.
+const MAYBE_FRAGMENT: usize = 256 << 10;
+
 pub struct PrefixFeed {
     cluster: Arc<Cluster>,
     scope: Scope,
@@ -28,6 +32,8 @@ struct Position {
     high_water: i64,
     keys: i64,
     latest_put: Option<Witness>,
+    /// Some changes of `revision` may be yet to come.
+    is_partial: bool,
 }
 
 #[derive(PartialEq)]
@@ -61,7 +67,7 @@ impl PrefixFeed {
 
     /// Whether the past, as etcd now tells it, is the one that we saw.
     async fn history_holds(&self) -> Result<bool, Error> {
-        let Position { revision, cluster_id, high_water, keys, latest_put } = &self.position;
+        let Position { revision, cluster_id, high_water, keys, latest_put, .. } = &self.position;
         let counted = self.get(self.prefix.as_bytes(), self.range().with_count_only().with_revision(*revision)).await;
         let counted = match counted {
             // The revision is compacted, or yet to come.
@@ -91,6 +97,9 @@ impl PrefixFeed {
         if let Some(header) = reply.header().filter(|_| reply.events().is_empty()) {
             self.position.revision = self.position.revision.max(header.revision());
         }
+        let sizes =
+            reply.events().iter().filter_map(|event| event.kv()).map(|pair| pair.key().len() + pair.value().len());
+        self.position.is_partial = sizes.sum::<usize>() >= MAYBE_FRAGMENT;
         let change = |event: &etcd_client::Event| {
             let pair = event.kv()?;
             self.position.revision = pair.mod_revision();
@@ -123,7 +132,7 @@ impl Feed for PrefixFeed {
         if from.is_none() {
             let header = reply.header().ok_or_else(|| not_ours("reply"))?;
             let (revision, cluster_id) = (header.revision(), header.cluster_id());
-            self.position = Position { revision, cluster_id, high_water: revision, keys: 0, latest_put: None };
+            self.position = Position { revision, cluster_id, high_water: revision, ..Position::default() };
         }
         self.position.keys += reply.kvs().len() as i64;
         let next = reply.kvs().last().filter(|_| reply.more()).map(|pair| [pair.key(), b"\0"].concat());
@@ -131,12 +140,13 @@ impl Feed for PrefixFeed {
     }
 
     async fn open(&mut self, doubtful: bool) -> Result<Self::Changes, Break> {
-        if doubtful && !self.history_holds().await? {
+        if self.position.is_partial || (doubtful && !self.history_holds().await?) {
             return Err(Break::Lost);
         }
         let options = WatchOptions::new()
             .with_range(keys::end_of(&self.prefix))
             .with_start_revision(self.position.revision + 1)
+            .with_fragment()
             .with_progress_notify();
         let (session, stream, first) = self.cluster.watch(&self.prefix, options).await?;
         check(&session, &first)?;

@@ -71,6 +71,13 @@ impl Api {
         if reply.code == StatusCode::CONFLICT { Ok(None) } else { reply.parse().map(Some) }
     }
 
+    /// Applies a JSON merge patch and gives the result, or `None` if the object has gone or a precondition failed.
+    pub async fn patch_and_read<T: DeserializeOwned>(&self, path: &ApiPath, patch: &Value) -> Result<Option<T>, Error> {
+        let request = Request::with_body(Method::PATCH, path.clone(), patch.to_string());
+        let reply = self.send(&request, self.deadline()).await?;
+        if reply.patched()? == Patched::Applied { reply.parse().map(Some) } else { Ok(None) }
+    }
+
     pub(super) fn deadline(&self) -> Instant {
         Instant::now() + self.timeout
     }

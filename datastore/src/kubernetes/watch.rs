@@ -21,7 +21,7 @@ use crate::watch::feed::{self, Break, Events, Feed};
 use crate::{Error, Event, limits};
 
 /// How long a missing optional CRD goes unlooked for, at least.
-const ABSENCE: Duration = Duration::from_secs(60);
+const ABSENCE: Duration = Duration::from_secs(150);
 
 /// Names an object of a collection. The namespace is empty if its kind has none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,6 +79,20 @@ impl Collection {
             Self::Plain(api, path) => api.send(&request(path.clone()), deadline).await,
             Self::Calico { resources, kind } => {
                 resources.send(*kind, deadline, |group| Ok(request(kind.path(group, None)))).await
+            }
+        }
+    }
+
+    /// The cheapest request that gives the collection's resource version.
+    async fn glance(&self) -> Result<Reply, Error> {
+        self.send(|path| Request::list_metadata(path.without_selectors().with_query("limit", "1"))).await
+    }
+
+    async fn wait_until_served(&self) {
+        loop {
+            tokio::time::sleep(ABSENCE.mul_f64(1.0 + fastrand::f64())).await;
+            if self.glance().await.is_ok_and(|reply| reply.code.is_success()) {
+                return;
             }
         }
     }
@@ -150,8 +164,7 @@ impl<K, V> CollectionFeed<K, V> {
 
     /// A server whose etcd was restored accepts a watch from a version yet to come, and then says nothing.
     async fn has_gone_back(&self, version: &str) -> Result<bool, Error> {
-        let request = |path: ApiPath| Request::list_metadata(path.without_selectors().with_query("limit", "1"));
-        let reply = self.collection.send(request).await?;
+        let reply = self.collection.glance().await?;
         if reply.is_not_served() {
             return Ok(true);
         }
@@ -202,7 +215,7 @@ impl<K: Send + 'static, V: Send + 'static> Feed for CollectionFeed<K, V> {
 
     async fn next(&mut self, lines: &mut Option<Lines>) -> Result<Events<Self>, Break> {
         let Some(lines) = lines else {
-            tokio::time::sleep(ABSENCE.mul_f64(1.0 + fastrand::f64())).await;
+            self.collection.wait_until_served().await;
             return Err(Break::Lost);
         };
         let broken = |cause: &str| {

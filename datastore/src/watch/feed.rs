@@ -1,5 +1,6 @@
 //! The loop that every watch runs: list, follow, and after a break resume or list again.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,6 +17,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// A watch that breaks sooner than this has not really recovered, so the pauses keep growing.
 const STEADY: Duration = Duration::from_secs(5);
+/// A stream that ends sooner than this may have done so because its server is being stopped.
+const FULL_COURSE: Duration = Duration::from_secs(60);
 
 /// Why a feed has no more changes to give.
 pub enum Break {
@@ -85,17 +88,22 @@ impl<F: Feed> Watcher<F> {
                 self.complain(error).await;
                 self.pause().await;
             }
-            loop {
-                let Err(cause) = self.follow().await;
-                let lost = matches!(cause, Break::Lost);
-                if let Break::Failed(error) = cause {
-                    self.complain(error).await;
-                }
-                self.pause().await;
-                if lost {
-                    break;
-                }
+            self.follow_until_lost().await;
+        }
+    }
+
+    async fn follow_until_lost(&mut self) {
+        let mut doubtful = false;
+        loop {
+            let began = Instant::now();
+            let Err(cause) = self.follow(doubtful).await;
+            doubtful = !matches!(cause, Break::Ended) || began.elapsed() < FULL_COURSE;
+            match cause {
+                Break::Ended => {}
+                Break::Lost => return self.pause().await,
+                Break::Failed(error) => self.complain(error).await,
             }
+            self.pause().await;
         }
     }
 
@@ -112,8 +120,7 @@ impl<F: Feed> Watcher<F> {
         Ok(())
     }
 
-    async fn follow(&mut self) -> Result<std::convert::Infallible, Break> {
-        let doubtful = self.complaint.is_some() || self.failures > 0;
+    async fn follow(&mut self, doubtful: bool) -> Result<Infallible, Break> {
         let mut changes = self.feed.open(doubtful).await?;
         if self.complaint.take().is_some() {
             self.tell([Event::Resumed]).await;

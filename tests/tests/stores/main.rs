@@ -8,3 +8,5 @@ mod fixtures;
 mod kubernetes;
 mod local;
 mod old_certificate;
+mod provisioning;
+mod watching;

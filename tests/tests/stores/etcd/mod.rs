@@ -3,6 +3,7 @@
 mod failover;
 mod security;
 mod srv;
+mod watch;
 
 use std::time::Duration;
 

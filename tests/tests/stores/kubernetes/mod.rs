@@ -5,6 +5,7 @@ mod credentials;
 mod faults;
 mod groups;
 mod shapes;
+mod watch;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -189,7 +189,7 @@ fn an_older_calicos_affinities_are_found_and_labelled_by_their_own_node_alone() 
 }
 
 #[test]
-fn a_node_has_calicos_labels_overlaid_by_its_own_and_is_read_only() {
+fn a_node_has_calicos_labels_overlaid_by_its_own_and_cannot_be_deleted() {
     with_server(async |store, server| {
         let key = Key::Node("node-a".into());
         let put_node = |calico_labels: &str| {
@@ -201,7 +201,7 @@ fn a_node_has_calicos_labels_overlaid_by_its_own_and_is_read_only() {
         let node = store.get::<Node>(&key).await.unwrap().unwrap();
         assert_eq!(json!(node.value.metadata.labels), json!({"rack": "k8s", "row": "7"}));
         assert_eq!(node.value.spec.orch_refs[0].node_name, "node-a");
-        assert_fails(commit_one(store, node.update()).await, Error::Rejected, &["node-a"]);
+        assert_fails(commit_one(store, node.delete()).await, Error::Rejected, &["node-a"]);
         put_node("rack=1");
         assert!(matches!(store.entry(&key).await, Err(Error::Corrupt { .. })));
     });
