@@ -80,6 +80,8 @@ pub struct Peer {
     pub pod_cidrs: Box<[IpNetwork]>,
     /// Kubernetes knows these before the node's agent has ever run.
     pub internal_ips: Box<[IpAddr]>,
+    /// On etcd it may differ from the name that the datastore knows.
+    pub kubernetes_name: Option<Box<str>>,
 }
 
 /// What a node publishes for one family.
@@ -108,6 +110,7 @@ impl Peer {
             ipv6: side(Family::V6, &bgp.ipv6_address, &spec.ipv6_vxlan_tunnel_addr, &spec.vxlan_tunnel_mac_addr_v6),
             ipip_address: of_family(Family::V4, &bgp.ipv4_ipip_tunnel_addr).map(|found| found.ip()),
             pod_cidrs: node.pod_cidrs().iter().filter_map(|cidr| parse_cidr(cidr)).collect(),
+            kubernetes_name: node.kubernetes_name().map(Box::from),
             internal_ips: internal.filter_map(|address| Some(parse_cidr(&address.address)?.ip())).collect(),
         }
     }

@@ -45,6 +45,12 @@ impl SharedApiServer {
             }
         }
         self.delete_all("/api/v1/nodes");
+        self.request(
+            "DELETE",
+            "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/tortie-chores",
+            &Value::Null,
+        );
+        self.delete_all("/api/v1/namespaces/default/events");
         for mut namespace in self.list("/api/v1/namespaces") {
             let name = namespace["metadata"]["name"].as_str().unwrap().to_owned();
             let path = format!("/api/v1/namespaces/{name}");

@@ -4,6 +4,7 @@
 
 mod routed;
 
+mod chores;
 mod firewall;
 mod host;
 mod pods;
