@@ -5,9 +5,11 @@
 mod cluster;
 mod consent;
 mod drops;
+mod errand;
 mod error;
 mod explain;
 mod manifests;
+mod migrate;
 mod output;
 
 use std::process::ExitCode;
@@ -38,6 +40,9 @@ enum Command {
     Drops(drops::Options),
     /// Print the script that completes commands and flags in a shell
     Completion { shell: clap_complete::Shell },
+    /// Move a cluster under its running pods
+    #[command(subcommand)]
+    Migrate(migrate::Command),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +65,7 @@ async fn run(Arguments { command, output, cluster }: &Arguments) -> Result<Answe
         Command::Explain(options) => explain::run(options, cluster, *output).await,
         Command::Drops(options) => drops::run(options, cluster, *output).await,
         Command::Completion { shell } => print_completion(*shell),
+        Command::Migrate(command) => migrate::run(command, cluster, *output).await,
     }
 }
 
