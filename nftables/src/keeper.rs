@@ -57,7 +57,7 @@ impl Keeper {
     /// Tells of others' changes to the table from now on. Call it inside a tokio runtime.
     pub fn monitor(&self) -> Result<Monitor, Error> {
         let name = self.name.clone();
-        Monitor::open(&self.socket, move |family, table| family == INET && table == name)
+        Monitor::open(move |family, table| family == INET && table == name)
     }
 
     pub fn counters(&mut self) -> Result<BTreeMap<String, Count>, Error> {

@@ -8,7 +8,7 @@ use tokio::io::unix::AsyncFd;
 
 use crate::Error;
 use crate::message::Message;
-use crate::socket::Socket;
+use crate::socket::{OUR_PORTS, Socket};
 use crate::uapi::{self, message};
 
 /// Room for the news of several thousand of kube-proxy's rules. It is used only until they are read.
@@ -23,14 +23,11 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Listens for changes, other than those made through `own`, to the tables that `concerns` picks by family and name.
-    pub(crate) fn open(
-        own: &Socket,
-        concerns: impl Fn(u8, &str) -> bool + Send + Sync + 'static,
-    ) -> Result<Self, Error> {
+    /// Listens for other programs' changes to the tables that `concerns` picks by family and name.
+    pub(crate) fn open(concerns: impl Fn(u8, &str) -> bool + Send + Sync + 'static) -> Result<Self, Error> {
         let socket = Socket::open()?;
         let listen = || {
-            SockRef::from(&socket).attach_filter(&not_from(own.port()))?;
+            SockRef::from(&socket).attach_filter(&not_ours())?;
             socket.subscribe(libc::NFNLGRP_NFTABLES, BACKLOG_BYTES)?;
             socket.into_async()
         };
@@ -61,13 +58,14 @@ impl Monitor {
     }
 }
 
-/// A socket filter that drops the news of one sender's batches, which could otherwise fill the backlog.
-fn not_from(port: u32) -> [SockFilter; 4] {
+/// A socket filter that drops the news of our own batches, to any table, which could otherwise fill the backlog.
+fn not_ours() -> [SockFilter; 5] {
     const SENDER_OFFSET: u32 = 12;
     let instruction = |code: u32, skip_if_false, operand| SockFilter::new(code as u16, 0, skip_if_false, operand);
     [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, SENDER_OFFSET),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, port.to_be()),
+        instruction(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0, 0xffff_0000u32.to_be()),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, OUR_PORTS.to_be()),
         instruction(libc::BPF_RET | libc::BPF_K, 0, 0),
         instruction(libc::BPF_RET | libc::BPF_K, 0, u32::MAX),
     ]

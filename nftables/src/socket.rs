@@ -16,25 +16,26 @@ const DATAGRAM: usize = 32 * 1024;
 /// What fits a socket's send buffer on any host.
 const SMALL_BATCH: usize = 4096;
 
+/// The high half of all our sockets' addresses, which the kernel puts on the news of each change.
+pub const OUR_PORTS: u32 = 0x746f_0000;
+
 pub struct Socket {
     inner: sys::Socket,
-    port: u32,
 }
 
 impl Socket {
     pub fn open() -> Result<Self, Error> {
         let open = || {
             let mut inner = sys::Socket::new(sys::protocols::NETLINK_NETFILTER)?;
-            let port = inner.bind_auto()?.port_number();
+            if !(OUR_PORTS..OUR_PORTS + 256).any(|port| inner.bind(&sys::SocketAddr::new(port, 0)).is_ok()) {
+                // Our changes then merely look like another's.
+                inner.bind_auto()?;
+            }
             inner.set_non_blocking(true)?;
             inner.set_cap_ack(true)?;
-            Ok(Self { inner, port })
+            Ok(Self { inner })
         };
         open().map_err(Error::during("open a netfilter socket"))
-    }
-
-    pub fn port(&self) -> u32 {
-        self.port
     }
 
     pub fn subscribe(&self, group: i32, backlog_bytes: usize) -> io::Result<()> {

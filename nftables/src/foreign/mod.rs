@@ -58,7 +58,7 @@ impl Ruleset {
 
     /// Tells of others' changes to the tables that `concerns` picks by family and name. Call it inside a tokio runtime.
     pub fn monitor(&self, concerns: fn(Option<Family>, &str) -> bool) -> Result<Monitor, Error> {
-        Monitor::open(&self.0, move |family, table| concerns(Family::numbered(family), table))
+        Monitor::open(move |family, table| concerns(Family::numbered(family), table))
     }
 
     /// Every one, at a cost that grows with the number of chains on the host.

@@ -98,9 +98,10 @@ async fn every_kind_of_tampering_is_noticed_and_undone() {
     assert_eq!(listed("sample").len(), right.len() + 1, "an edit that comes before the repair");
 }
 
-#[test]
-fn a_large_set_goes_in_one_batch_and_a_restart_keeps_its_counters() {
+#[tokio::test]
+async fn a_large_set_goes_in_one_batch_that_alarms_no_monitor_and_a_restart_keeps_its_counters() {
     isolate();
+    let mut bystander = Keeper::open("other").unwrap().monitor().unwrap();
     // A user namespace cannot have a larger send buffer than the host allows.
 
     let addresses = (0..if is_host_root() { 50_000 } else { 10_000 }).map(|n| Ipv4Addr::from_bits(0x7f00_0002 + n));
@@ -118,4 +119,5 @@ fn a_large_set_goes_in_one_batch_and_a_restart_keeps_its_counters() {
         socket.send_to(b"hi", (last, 9)).unwrap();
         assert_eq!(keeper.counters().unwrap()["seen"], Count { packets, bytes: packets * 30 });
     }
+    assert!(timeout(Duration::from_millis(100), bystander.tampered()).await.is_err());
 }
