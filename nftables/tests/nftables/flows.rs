@@ -28,14 +28,16 @@ async fn flows_are_found_by_either_end_or_by_port_and_only_the_doomed_are_delete
         [(Family::V4, ["127.0.0.1", "127.0.0.2", "127.0.0.3"]), (Family::V6, ["::1", "fd00::2", "fd00::3"])]
     {
         let kept = [send(a, b, 1), send(b, c, 2), send(b, b, 2)];
-        (1000..1200).for_each(|port| _ = send(a, c, port));
+        assert_eq!(count(&[Filter::Address(ip(b))]).await, 3);
+        // Enough that the kernel is asked to filter.
+        (1000..3500).for_each(|port| _ = send(a, c, port));
         assert_eq!(count(&[Filter::Address(ip(b))]).await, 3);
         assert_eq!(count(&[Filter::Port(family, Protocol::UDP, 2)]).await, 2);
         assert_eq!(count(&[Filter::Port(family, Protocol::SCTP, 2)]).await, 0);
         assert_eq!(count(&[1, 2, 3, 4, 5].map(|port| Filter::Port(family, Protocol::UDP, port))).await, 3);
 
         let doomed = conntrack::delete(vec![Filter::Address(ip(c))], |flow| flow.original.destination.port() > 2);
-        assert_eq!(doomed.await.unwrap(), 200);
+        assert_eq!(doomed.await.unwrap(), 2500);
         let left = conntrack::list(vec![Filter::All]).await.unwrap();
         assert!(left.len() == 3 && left.iter().all(|flow| kept.contains(&flow.original)), "{left:?}");
         assert_eq!(conntrack::delete_flows(left.clone()).await.unwrap(), 3);

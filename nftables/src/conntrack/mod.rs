@@ -1,23 +1,27 @@
 //! Lists and deletes tracked connections. The kernel walks its whole table for each list, so that is done on another thread.
 
+mod walk;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::message::{Attributes, Header, Message, Writer};
 use crate::socket::Socket;
-use crate::value::{address_from, octets};
+use crate::value::address_from;
 use crate::{CtStatus, Error, Family, Protocol};
 
 const GET: u16 = 1;
 const DELETE: u16 = 2;
+const GET_STATISTICS: u16 = 5;
+const ENTRY_COUNT: u16 = 1;
 // A connection's attributes.
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
 const STATUS: u16 = 3;
 const ID: u16 = 12;
 const ZONE: u16 = 18;
-const FILTER: u16 = 25;
+
 // A tuple's.
 const ADDRESSES: u16 = 1;
 const TRANSPORT: u16 = 2;
@@ -26,12 +30,7 @@ const V6_SOURCE: u16 = 3;
 const PROTOCOL: u16 = 1;
 const SOURCE_PORT: u16 = 2;
 const DESTINATION_PORT: u16 = 3;
-// The parts of a tuple that a filter compares.
-const BY_SOURCE: u32 = 1;
-const BY_PROTOCOL_AND_DESTINATION_PORT: u32 = 1 << 3 | 1 << 5;
 
-/// Past this many filtered walks, it is cheaper to be sent every connection once.
-const MOST_WALKS: usize = 4;
 /// Few enough that the socket has room for an error about each.
 const DELETES_PER_SEND: usize = 64;
 
@@ -86,70 +85,15 @@ async fn off_thread<T: Send + 'static>(
     outcome.unwrap_or_else(|error| Err(io::Error::other(error))).map_err(Error::during("read or edit conntrack"))
 }
 
-/// One pass over the kernel's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Walk {
-    Whole(Family),
-    /// The source of the `ORIGINAL` or the `REPLY` tuple.
-    Source(u16, IpAddr),
-    Port(Family, Protocol, u16),
-}
-
-fn walks(filters: &BTreeSet<Filter>, family: Family) -> Vec<Walk> {
-    let mut walks = Vec::new();
-    for filter in filters {
-        match *filter {
-            Filter::Address(address) if Family::of(address) != family => {}
-            Filter::Port(other, ..) if other != family => {}
-            Filter::Address(address @ IpAddr::V4(_)) => {
-                walks.extend([ORIGINAL, REPLY].map(|end| Walk::Source(end, address)))
-            }
-            // The kernel compares ports for no other protocols.
-            Filter::Port(_, protocol @ (Protocol::TCP | Protocol::UDP), port) => {
-                walks.push(Walk::Port(family, protocol, port))
-            }
-            // Its filter by IPv6 address has been known to select the opposite of what is asked.
-            Filter::Address(IpAddr::V6(_)) | Filter::Port(..) | Filter::All => return vec![Walk::Whole(family)],
-        }
-    }
-    if walks.len() > MOST_WALKS { vec![Walk::Whole(family)] } else { walks }
-}
-
-impl Walk {
-    fn family(self) -> Family {
-        match self {
-            Self::Whole(family) | Self::Port(family, ..) => family,
-            Self::Source(_, address) => Family::of(address),
-        }
-    }
-
-    fn write(self, out: &mut Writer) {
-        let (tuple, compared) = match self {
-            Self::Whole(_) => return,
-            Self::Source(tuple, address) => {
-                out.nest(tuple, |out| out.nest(ADDRESSES, |out| out.bytes(V4_SOURCE, &octets(address))));
-                (tuple, BY_SOURCE)
-            }
-            Self::Port(_, protocol, port) => {
-                out.nest(ORIGINAL, |out| {
-                    out.nest(TRANSPORT, |out| {
-                        out.bytes(PROTOCOL, &[protocol.0]).bytes(DESTINATION_PORT, &port.to_be_bytes())
-                    })
-                });
-                (ORIGINAL, BY_PROTOCOL_AND_DESTINATION_PORT)
-            }
-        };
-        out.nest(FILTER, |out| out.bytes(tuple, &compared.to_ne_bytes()));
-    }
-}
-
-fn header(message: u16, family: Family) -> Header {
-    Header::new(libc::NFNL_SUBSYS_CTNETLINK, message, family.number())
+fn header(message: u16, family: Option<Family>) -> Header {
+    Header::new(libc::NFNL_SUBSYS_CTNETLINK, message, family.map_or(0, Family::number))
 }
 
 fn find(socket: &Socket, filters: Vec<Filter>, wanted: impl Fn(&Flow) -> bool) -> io::Result<Vec<Flow>> {
     let (filters, mut flows) = (BTreeSet::from_iter(filters), Vec::new());
-    for walk in Family::BOTH.into_iter().flat_map(|family| walks(&filters, family)) {
+    let mut entries = None;
+    socket.get(header(GET_STATISTICS, None), |_| {}, |reply| entries = reply.attributes().number(ENTRY_COUNT))?;
+    for walk in walk::plan(&filters, entries.unwrap_or(u32::MAX)) {
         let keep = |entry: Message| flows.extend(Flow::read(entry.attributes(), &filters).filter(&wanted));
         socket.dump(header(GET, walk.family()), |out| walk.write(out), keep)?;
     }
@@ -163,7 +107,9 @@ fn forget(socket: &Socket, flows: &[Flow]) -> io::Result<usize> {
     for some in flows.chunks(DELETES_PER_SEND) {
         let mut requests = Writer::default();
         for flow in some {
-            requests.message(header(DELETE, Family::of(flow.original.source.ip())), |out| _ = out.raw(&flow.identity));
+            requests.message(header(DELETE, Some(Family::of(flow.original.source.ip()))), |out| {
+                _ = out.raw(&flow.identity)
+            });
         }
         for (_, error) in socket.execute(&requests)? {
             if error.kind() != io::ErrorKind::NotFound {
