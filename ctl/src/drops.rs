@@ -14,6 +14,7 @@ use tortie_policy::{Direction, DropReason, DropReport, Party};
 use crate::cluster;
 use crate::error::{Answer, Error, Result};
 use crate::output::{Format, notice};
+use crate::target::Target;
 
 const FROM_AFAR: &str = "It talks to the agent of the node that it runs on. From elsewhere:
   kubectl exec -n kube-system AGENT_POD -- tortiectl drops";
@@ -21,8 +22,8 @@ const FROM_AFAR: &str = "It talks to the agent of the node that it runs on. From
 #[derive(clap::Args)]
 #[command(after_help = FROM_AFAR)]
 pub struct Options {
-    /// Only packets from or to this pod, as NAME or NAMESPACE/NAME. With -n alone, any pod of that namespace
-    pod: Option<String>,
+    /// Only packets from or to this address or pod, as NAME or NAMESPACE/NAME. With -n alone, that namespace's pods
+    target: Option<Target>,
     /// The most lines to print in a second. The rest are counted
     #[arg(long, value_name = "LINES", default_value = "20")]
     rate: NonZeroU32,
@@ -32,7 +33,6 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) -> Result<Answer> {
-    let filter = Filter::new(options.pod.as_deref(), cluster.namespace.as_deref());
     let mut connection = Connection::open(cluster.state_dir()).await?;
     timeout(cluster.request_timeout, connection.ask(&Request::Drops)).await.map_err(|_| {
         Error::Access(format!("tortie-node did not answer within {:?}; read its log", cluster.request_timeout))
@@ -57,7 +57,8 @@ pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) 
             report = reports.next() => report.transpose()?.flatten(),
         };
         let report = report.ok_or_else(|| Error::Access("tortie-node has stopped; run this again".to_owned()))?;
-        if filter.passes(&report) {
+        let ends = [&report.source, &report.destination];
+        if ends.iter().any(|party| is_wanted(party, options.target.as_ref(), cluster.namespace.as_deref())) {
             this_second += 1;
             if this_second <= options.rate.get().into() {
                 printed += 1;
@@ -70,24 +71,13 @@ pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) 
     Ok(Answer::Yes)
 }
 
-struct Filter<'a> {
-    namespace: Option<&'a str>,
-    name: Option<&'a str>,
-}
-
-impl<'a> Filter<'a> {
-    fn new(pod: Option<&'a str>, namespace: Option<&'a str>) -> Self {
-        match pod.and_then(|pod| pod.split_once('/')) {
-            Some((namespace, name)) => Self { namespace: Some(namespace), name: Some(name) },
-            None => Self { namespace, name: pod },
-        }
-    }
-
-    fn passes(&self, report: &DropReport) -> bool {
-        [&report.source, &report.destination].iter().any(|party| {
-            let (namespace, name) = party.pod.as_ref().and_then(|pod| pod.split_once('/')).unzip();
-            self.namespace.is_none_or(|it| namespace == Some(it)) && self.name.is_none_or(|it| name == Some(it))
-        })
+fn is_wanted(party: &Party, target: Option<&Target>, namespace: Option<&str>) -> bool {
+    let (its_namespace, its_name) = party.pod.as_ref().and_then(|pod| pod.split_once('/')).unzip();
+    let is_in = |namespace: Option<&str>| namespace.is_none() || namespace == its_namespace;
+    match target {
+        Some(Target::Address(address)) => party.address == *address,
+        Some(Target::Pod { namespace: own, name }) => its_name == Some(name) && is_in(own.as_deref().or(namespace)),
+        None => is_in(namespace),
     }
 }
 

@@ -11,17 +11,20 @@ mod explain;
 mod manifests;
 mod migrate;
 mod output;
+mod target;
 
 use std::process::ExitCode;
 
 use crate::error::{Answer, Error, Result};
 use crate::output::Format;
 
+const KUBECONFIG_HELP: &str = "One file or a list [default: ~/.kube/config, else the pod's service account]";
 const EXIT_CODES: &str = "Exit codes: 0 done, allowed or clean; 1 denied, refused or faults found; 2 a wrong argument or file; 3 no answer to be had.";
 
 /// Looks into a Tortie network, and changes it
 #[derive(clap::Parser)]
 #[command(version, bin_name = name_as_typed(), after_help = EXIT_CODES)]
+#[command(mut_arg("kubeconfig", |flag| flag.help(KUBECONFIG_HELP)))]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use tortie_policy::Policy;
 
-use super::target::is_name;
 use crate::error::{Error, Result};
 use crate::manifests::Manifest;
 use crate::output::notice;
+use crate::target::is_name;
 
 const KIND: &str = "NetworkPolicy";
 const API_VERSION: &str = "networking.k8s.io/v1";

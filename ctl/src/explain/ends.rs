@@ -8,10 +8,10 @@ use tortie_datastore::Error as ClusterError;
 use tortie_datastore::kubernetes::ApiPath;
 use tortie_policy::{End, Evidence, Pod, World};
 
-use super::target::Target;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::output::notice;
+use crate::target::Target;
 
 /// The same party at each of its addresses. There is at least one.
 pub async fn find(cluster: &Cluster, target: &Target) -> Result<Vec<End>> {

@@ -4,7 +4,6 @@ mod change;
 mod ends;
 mod question;
 mod report;
-mod target;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,10 +14,10 @@ use tortie_policy::{End, Namespace, Policy, Protocol, World};
 
 use self::question::{Family, Question};
 use self::report::{Outcome, Report};
-use self::target::{Destination, Target};
 use crate::cluster::{self, Cluster};
 use crate::error::{Answer, Error, Result};
 use crate::output::{Format, notice};
+use crate::target::{self, Destination, Target};
 
 const EXAMPLES: &str = "Examples:
   tortiectl explain shop/web shop/db:5432

@@ -3,8 +3,8 @@
 use tortie_policy::{End, Flow, Protocol};
 
 use super::ends::pod_of;
-use super::target::Port;
 use crate::error::{Error, Result};
+use crate::target::Port;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {

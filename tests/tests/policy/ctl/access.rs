@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tortie_tests::{ApiServer, SharedApiServer, User, binary, scratch, write_executable};
+use tortie_tests::{ApiServer, Identity, SharedApiServer, User, binary, scratch, wait_for, write_executable};
 
 use super::{POLICIES, open_shop, ran};
 
@@ -96,6 +96,7 @@ fn a_credential_plugin_logs_in_with_a_token_or_a_certificate_and_neither_is_show
     let [certificate, key] = [&identity.cert_file, &identity.key_file].map(|file| fs::read_to_string(file).unwrap());
     let answer = json!({"status": {"clientCertificateData": certificate, "clientKeyData": key}});
     with(&program, answer.to_string(), "0").ends(0, &["Allowed"]);
+    finds_an_address_with_rights_in_one_namespace(&api, "developer", &identity);
 
     for (code, mention) in [("0", "no ExecCredential"), ("1", "log in again")] {
         let failed = with(&program, token.clone(), code);
@@ -104,4 +105,22 @@ fn a_credential_plugin_logs_in_with_a_token_or_a_certificate_and_neither_is_show
     }
     with(&folder.path().join("absent"), String::new(), "0").ends(3, &["cannot be started", "ask the desk"]);
     api.must("DELETE", POLICIES, &Value::Null);
+}
+
+fn finds_an_address_with_rights_in_one_namespace(api: &ApiServer, user: &str, identity: &Identity) {
+    let rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/shop";
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]);
+    api.apply(&format!("{rbac}/roles"), &json!({"metadata": {"name": user}, "rules": rules}));
+    let (role, subjects) = (json!({"kind": "Role", "name": user}), json!([{"kind": "User", "name": user}]));
+    api.apply(
+        &format!("{rbac}/rolebindings"),
+        &json!({"metadata": {"name": user}, "roleRef": role, "subjects": subjects}),
+    );
+    let files = json!({"client-certificate": identity.cert_file, "client-key": identity.key_file});
+    let kubeconfig = api.kubeconfig_with(&api.url(), files);
+    let from =
+        |address: &str| ran(bare(api).env("KUBECONFIG", &kubeconfig), &format!("explain -nshop {address} db:sql"), "");
+    wait_for("the role", || Some(from("10.244.0.1")).filter(|ran| ran.code != 3))
+        .ends(0, &["shop/web ->", "may not list all pods"]);
+    from("192.0.2.1").ends(1, &["may not list nodes"]);
 }

@@ -125,10 +125,14 @@ impl<'a> Stage<'a> {
             self.rig.session.must("PATCH", &path, &json!({"metadata": {"labels": labels}}));
         }
         let (one, other) = (&sentinels[0].endpoint, &sentinels[1].endpoint);
-        let both_ways =
-            |family| [(one, other), (other, one)].map(|(from, to)| from.flow(to, family, Protocol::Tcp, self.round));
-        let flows = Family::BOTH.map(both_ways).concat();
-        wait_until("the sentinels to reach each other", || probe(&flows) == [Fate::Answered; 4]);
+        let flows = |port| {
+            let both_ways =
+                |family| [(one, other), (other, one)].map(|(from, to)| from.flow(to, family, Protocol::Tcp, port));
+            Family::BOTH.map(both_ways).concat()
+        };
+        wait_until("the sentinels to reach each other on this round's port alone", || {
+            probe(&flows(self.round + 1)) == [Fate::Dropped; 4] && probe(&flows(self.round)) == [Fate::Answered; 4]
+        });
     }
 }
 

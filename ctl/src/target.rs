@@ -1,4 +1,4 @@
-//! The two ends, as they are typed.
+//! Pods, addresses and ports, as they are typed.
 
 use std::net::IpAddr;
 use std::str::FromStr;
