@@ -8,7 +8,8 @@ target=${TARGET:-$(rustc --print host-tuple)}
 built=${CARGO_TARGET_DIR:-target}/$target/release
 
 # One set of flags for every package, so that cargo compiles each dependency once. --target keeps them from build scripts.
-export RUSTFLAGS="-C target-feature=+crt-static --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
+# Unwind tables are a twentieth of a binary, and serve nothing in one that is stripped and aborts on a panic.
+export RUSTFLAGS="-C target-feature=+crt-static -C force-unwind-tables=no --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
 export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/rustc-no-pie.sh
 
 # One call, too: cargo picks a dependency's features for the packages at hand.
