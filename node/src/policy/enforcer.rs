@@ -7,7 +7,7 @@ use tortie_policy::{Planner, Records, Update};
 
 use super::feed::Feed;
 use super::local::usual_link;
-use super::table::{self, Style};
+use super::table::{self, Style, Writer};
 
 pub struct Enforcer {
     pub planner: Planner,
@@ -15,10 +15,11 @@ pub struct Enforcer {
     pub namespaces: Feed,
     pub policies: Feed,
     pub keeper: Keeper,
-    style: Style,
+    pub writer: Writer,
     /// Whether the keeper has been given every update of the planner.
     is_in_step: bool,
     is_tampered: bool,
+    was_repaired: bool,
     /// Whether the kernel holds all that the planner has been told.
     pub is_in_force: bool,
 }
@@ -31,9 +32,10 @@ impl Enforcer {
             namespaces: Feed::default(),
             policies: Feed::default(),
             keeper: Keeper::open(table::NAME)?,
-            style,
+            writer: Writer::new(style),
             is_in_step: false,
             is_tampered: false,
+            was_repaired: false,
             is_in_force: false,
         })
     }
@@ -54,7 +56,7 @@ impl Enforcer {
     pub fn repair(&mut self) -> Result<(), Error> {
         if self.is_tampered {
             self.keeper.repair()?;
-            self.is_tampered = false;
+            (self.is_tampered, self.was_repaired) = (false, true);
         }
         Ok(())
     }
@@ -63,12 +65,14 @@ impl Enforcer {
     pub fn enforce(&mut self, records: &dyn Records) -> Result<Update, Error> {
         let mut update = self.planner.update(records);
         let was_in_step = mem::take(&mut self.is_in_step);
-        let changes = table::changes(self.keeper.table(), &self.planner, was_in_step.then_some(&update), self.style);
+        let changes = self.writer.changes(self.keeper.table(), &self.planner, was_in_step.then_some(&update));
         if !changes.is_empty() {
             self.keeper.update(changes)?;
         }
         self.is_in_step = true;
-        update.layout_changed |= !was_in_step;
+        // Connections may have been opened, and counters lost, while the table was damaged.
+        update.layout_changed |= mem::take(&mut self.was_repaired) || !was_in_step;
+        self.writer.note_written(&self.planner, &update);
         Ok(update)
     }
 }

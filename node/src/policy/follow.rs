@@ -8,6 +8,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::time::{Instant, sleep_until};
 use tortie_datastore::Event;
 use tortie_datastore::kubernetes::{Api, ApiPath, ObjectName};
+use tortie_nftables::Monitor;
 use tortie_policy::{Namespace, Pod, Policy};
 
 use super::enforcer::Enforcer;
@@ -22,6 +23,8 @@ const PART: &str = "policy";
 const RETRY: Duration = Duration::from_secs(1);
 /// IPAM vouches only for pods too new to have a status, so policy does not wait long for a datastore that is down.
 const PATIENCE_FOR_IPAM: Duration = Duration::from_secs(10);
+/// Keeps a quarrel with another program from taking a whole core.
+const REPAIR_PAUSE: Duration = Duration::from_millis(200);
 /// The most events in one batch.
 const BURST: usize = 512;
 
@@ -30,32 +33,46 @@ enum News {
     Namespace(Event<ObjectName, Namespace>),
     Policy(Event<ObjectName, Policy>),
     /// IPAM's records or a node's pod CIDRs.
-    Records,
+    Records {
+        of_nodes: bool,
+    },
     Tampering,
     Nothing,
+}
+
+struct Damage {
+    monitor: Monitor,
+    quiet_until: Instant,
+}
+
+impl Damage {
+    async fn next(&mut self) {
+        sleep_until(self.quiet_until).await;
+        self.monitor.tampered().await;
+        self.quiet_until = Instant::now() + REPAIR_PAUSE;
+    }
 }
 
 pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
     agent.health.starting(PART);
     let (policy, started) = (&agent.policy, Instant::now());
-    let ends_flows = policy.mode == Mode::Enforce && agent.settings.policy.ends_flows;
-    let enforcer = Enforcer::new(&agent.name, Style { audits: policy.mode == Mode::Audit, ends_flows })?;
-    let mut monitor = enforcer.keeper.monitor()?;
+    let enforcer = Enforcer::new(&agent.name, style(agent))?;
+    let mut damage = Damage { monitor: enforcer.keeper.monitor()?, quiet_until: started };
     policy.enforcer.replace(Some(enforcer));
     let (mut watches, mut cluster, mut pods) = (watches(api), agent.cluster.subscribe(), agent.pods.subscribe());
     let (mut reports, mut known_records, mut retry_at) = (Reports::default(), None, Some(started));
     loop {
         let news = tokio::select! {
             Some(news) = watches.next() => news,
-            _ = cluster.next() => News::Records,
+            dirty = cluster.next() => News::Records { of_nodes: !dirty.nodes.is_empty() },
             Ok(()) = pods.changed() => News::Nothing,
-            () = monitor.tampered() => News::Tampering,
+            () = damage.next() => News::Tampering,
             () = sleep_until(retry_at.unwrap_or(started)), if retry_at.is_some() => News::Nothing,
         };
         let waiting = std::iter::from_fn(|| watches.next().now_or_never().flatten());
         let records = pods.borrow_and_update().clone();
         let is_well = policy.with_enforcer(|enforcer| {
-            [news].into_iter().chain(waiting).take(BURST).for_each(|news| take(enforcer, news));
+            [news].into_iter().chain(waiting).take(BURST).for_each(|news| take(agent, enforcer, news));
             if let Some(live) = records.as_ref().filter(|_| records != known_records) {
                 enforcer.planner.set_attachments(local::attachments(live.values().map(|record| &**record)));
             }
@@ -70,6 +87,12 @@ pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
     }
 }
 
+fn style(agent: &Agent) -> Style {
+    let audits = agent.policy.mode == Mode::Audit;
+    let ends_flows = !audits && agent.settings.policy.ends_flows;
+    Style { audits, ends_flows, guards_tunnels: !agent.settings.routing.is_enabled() }
+}
+
 fn watches(api: &Api) -> stream::SelectAll<BoxStream<'static, News>> {
     // The server reports a pod that finishes as deleted, and sends none of a cluster's old jobs.
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
@@ -80,12 +103,17 @@ fn watches(api: &Api) -> stream::SelectAll<BoxStream<'static, News>> {
     ])
 }
 
-fn take(enforcer: &mut Enforcer, news: News) {
+fn take(agent: &Agent, enforcer: &mut Enforcer, news: News) {
     match news {
         News::Pod(event) => enforcer.pods.apply(&mut enforcer.planner, event),
         News::Namespace(event) => enforcer.namespaces.apply(&mut enforcer.planner, event),
         News::Policy(event) => enforcer.policies.apply(&mut enforcer.planner, event),
-        News::Records => enforcer.planner.records_changed(),
+        News::Records { of_nodes } => {
+            enforcer.planner.records_changed();
+            if of_nodes {
+                enforcer.writer.set_nodes(local::node_addresses(&agent.cluster.view()));
+            }
+        }
         News::Tampering => enforcer.note_tampering(),
         News::Nothing => {}
     }

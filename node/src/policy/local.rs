@@ -36,6 +36,13 @@ pub fn attachments<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Attachm
     records.into_iter().filter_map(attachment).collect()
 }
 
+/// flannel gives a node's tunnel the first address of its pod CIDR.
+pub fn node_addresses(view: &View) -> impl Iterator<Item = IpAddr> {
+    view.nodes().values().flat_map(|node| {
+        node.addresses().chain(node.internal_ips.iter().copied()).chain(node.pod_cidrs.iter().map(IpNetwork::network))
+    })
+}
+
 impl Records for View {
     fn evidence(&self, pod: &Pod, address: IpAddr) -> Evidence {
         // Where a block covers the address, a pod CIDR that the controller manager also gave out means nothing.

@@ -21,6 +21,10 @@ const LINK_LOCAL: (Ipv6Addr, Ipv6Addr) = (Ipv6Addr::from_bits(0xfe80 << 112), Ip
 const DISCOVERY_TYPES: [(u8, u8); 3] = [(131, 133), (135, 136), (143, 143)];
 const NOT_A_SYN: Test = Test::TcpFlags { mask: 0x02, set: 0 };
 
+/// flannel's, and the standard one.
+const VXLAN_PORTS: [u16; 2] = [8472, 4789];
+
+const TUNNELLED: &str = "tunnelled";
 const FOREIGN_SOURCE: &str = "foreign-source";
 const SPOOFED: &str = "refuse-spoofed";
 
@@ -55,6 +59,7 @@ pub fn add(table: &mut Table, style: Style) {
         let count = Rule::new().count(names::unknown_drops(direction));
         put(&unknown_chain(direction), Chain::regular([count, log(DropReason::Unknown, direction), refusal.clone()]));
     }
+    put(TUNNELLED, Chain::regular(tunnelled()));
     table.counters.extend(Direction::BOTH.map(names::unknown_drops));
 }
 
@@ -95,11 +100,24 @@ fn foreign_source() -> [Rule; 4] {
     ]
 }
 
+/// A node would unwrap a pod's tunnel packet, and believe any source address inside it.
+fn tunnelled() -> impl Iterator<Item = Rule> {
+    let to_others = Family::BOTH.map(|family| Test::In(vec![Field::Destination(family)], names::nodes(family)));
+    let refuse = |test| Rule::new().when(test).is_in([Field::InputName], names::SPOOFED_DROPS).goto(SPOOFED);
+    to_others.into_iter().chain([Test::LocalDestination]).map(refuse)
+}
+
 fn dispatch(direction: Direction, style: Style) -> impl Iterator<Item = Rule> {
     let link = link_field(direction);
     // Conntrack would take up an ended connection again, from whichever side may open one.
     let ended = Rule::new().when(Test::State(CtState::NEW)).is(Field::Protocol, Protocol::TCP).when(NOT_A_SYN);
     let ended = style.ends_flows.then(|| ended.is_in([link], names::LINKS).drop());
     let known = Rule::new().dispatch([link], names::guards(direction));
-    ended.into_iter().chain([known, on_our_prefix(link).goto(unknown_chain(direction))])
+    let udp = |port| Rule::new().is(Field::Protocol, Protocol::UDP).is(Field::DestinationPort, port);
+    let tunnels = VXLAN_PORTS.map(udp).into_iter().chain([Rule::new().is(Field::Protocol, Protocol::IPIP)]);
+    let tunnels = tunnels.filter(move |_| style.guards_tunnels && direction == Direction::Egress);
+    ended
+        .into_iter()
+        .chain(tunnels.map(|rule| rule.jump(TUNNELLED)))
+        .chain([known, on_our_prefix(link).goto(unknown_chain(direction))])
 }

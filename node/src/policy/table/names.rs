@@ -27,6 +27,11 @@ pub fn addresses(family: Family) -> String {
     of_family("addresses", family)
 }
 
+/// Addresses at which another program's tunnels may end.
+pub fn nodes(family: Family) -> String {
+    of_family("nodes", family)
+}
+
 /// The map from a link to its guard.
 pub fn guards(direction: Direction) -> String {
     format!("{direction}-guards")

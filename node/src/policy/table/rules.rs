@@ -14,20 +14,20 @@ pub fn add(table: &mut Table, policy: &Policy, direction: Direction) {
     let name = names::policy(direction, &policy.id);
     let mut rules = Vec::new();
     for (index, rule) in policy.rules(direction).unwrap_or_default().iter().enumerate() {
-        let mut writer = Writer { table, direction, name: format!("{name}/rule-{index}") };
-        rules.extend(writer.rules(rule));
+        let mut builder = RuleBuilder { table, direction, name: format!("{name}/rule-{index}") };
+        rules.extend(builder.rules(rule));
     }
     table.chains.insert(name, Chain::regular(rules));
 }
 
-struct Writer<'a> {
+struct RuleBuilder<'a> {
     table: &'a mut Table,
     direction: Direction,
     /// Starts the names of the sets and the chain that this rule needs.
     name: String,
 }
 
-impl Writer<'_> {
+impl RuleBuilder<'_> {
     fn rules(&mut self, rule: &tortie_policy::Rule) -> Vec<Rule> {
         let (peers, ports) = (self.peers(&rule.peers), self.ports(&rule.ports));
         let write = |tests: Match, verdict| tests.into_iter().fold(Rule::new(), Rule::when).then(verdict);

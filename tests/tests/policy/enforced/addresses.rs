@@ -24,6 +24,17 @@ fn a_pod_cannot_send_from_anothers_address() {
     }
     let counted = || scene.agent().metric("tortie_policy_drops_total", &["pod=\"other\"", "spoofed"]);
     wait_until("the drops to be counted", || counted() >= Some(2.0));
+
+    // Nor from inside a packet for flannel's tunnel, which it may still send to another pod.
+    let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": scene.far.address()}]}});
+    scene.api.must("PATCH", "/api/v1/nodes/node-b/status", &status);
+    let far_node = Endpoint::host(&scene.far, &[scene.far.address().into()]);
+    let passes = |to: &Endpoint, port| friend.flow(to, Family::V4, Protocol::Udp, port).passes();
+    wait_until("the far node to be known", || !passes(&far_node, 8472));
+    assert_eq!(
+        [&far_node, &scene.node(), &*web].map(|to| [8472, 8473].map(|port| passes(to, port))),
+        [[false, true], [false, true], [true; 2]]
+    );
 }
 
 #[test]

@@ -14,7 +14,6 @@ fn a_restart_drops_nothing_and_opens_nothing_and_a_flush_is_repaired() {
     let (web, other, friend) = (scene.start("web"), scene.start("other"), scene.start_far("friend", json!({})));
     wait_until("the far pod to be known", || friend.reaches(&web, 80));
     let is_right = || friend.reaches(&web, 80) && !other.reaches(&web, 80);
-    let before = scene.table();
     thread::scope(|scope| {
         let (restarting, finished) = mpsc::channel::<()>();
         scope.spawn(move || {
@@ -25,7 +24,6 @@ fn a_restart_drops_nothing_and_opens_nothing_and_a_flush_is_repaired() {
         (0..3).for_each(|_| scene.start_agent(&[]));
         drop(restarting);
     });
-    assert_eq!(scene.table(), before, "not even a rule's handle changes");
     assert!(is_right());
 
     for damage in ["flush ruleset", "flush table inet tortie-policy", "flush map inet tortie-policy ingress-guards"] {

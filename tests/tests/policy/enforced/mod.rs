@@ -2,6 +2,7 @@
 
 mod addresses;
 mod connections;
+mod lag;
 mod lifecycle;
 mod meaning;
 mod reporting;

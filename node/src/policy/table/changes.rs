@@ -1,0 +1,126 @@
+//! The edits that bring the table up to date. Policies and groups that it has already are not built again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use tortie_nftables::{Change, Data, Family, Key, Kind, Set, Table};
+use tortie_policy::{Direction, Group, Id, Member, Planner, Policy, Update};
+
+use super::{Style, frame, links, names, rules};
+
+pub struct Writer {
+    style: Style,
+    /// As of the last changes that were made.
+    policies: BTreeMap<(Direction, Id), Arc<Policy>>,
+    /// Addresses at which the nodes may take tunnel packets, unless the table has them already.
+    nodes: Option<BTreeSet<IpAddr>>,
+}
+
+/// A table, but for the chains and sets that are right as they are.
+#[derive(Default)]
+struct Wanted {
+    table: Table,
+    kept: BTreeSet<String>,
+}
+
+impl Writer {
+    pub fn new(style: Style) -> Self {
+        Self { style, policies: BTreeMap::new(), nodes: Some(BTreeSet::new()) }
+    }
+
+    pub fn set_nodes(&mut self, addresses: impl Iterator<Item = IpAddr>) {
+        if self.style.guards_tunnels {
+            self.nodes = Some(addresses.collect());
+        }
+    }
+
+    /// With no update, what `current` holds of policies and groups is not relied on.
+    pub fn changes(&self, current: &Table, planner: &Planner, update: Option<&Update>) -> Vec<Change> {
+        let mut changes = match update {
+            Some(update) if !update.layout_changed => Vec::new(),
+            Some(_) => self.wanted(current, planner).replacing(current),
+            None => self.wanted(&Table::default(), planner).replacing(current),
+        };
+        if let Some(Update { added, removed, .. }) = update {
+            let set_of = |group: &Group, member: &Member| names::group(group, Family::of(member.address));
+            changes.extend(removed.iter().map(|(group, it)| Change::RemoveElement(set_of(group, it), key(*it))));
+            changes.extend(added.iter().map(|(group, it)| Change::PutElement(set_of(group, it), key(*it), Data::None)));
+        }
+        if let Some(nodes) = &self.nodes {
+            changes.extend(Family::BOTH.map(|family| {
+                let addresses = nodes.iter().copied().filter(|address| Family::of(*address) == family);
+                Change::PutSet(names::nodes(family), Set::new([Kind::Address(family)]).with_keys(addresses))
+            }));
+        }
+        changes
+    }
+
+    /// Call it once the changes have been made.
+    pub fn note_written(&mut self, planner: &Planner, update: &Update) {
+        self.nodes = None;
+        if update.layout_changed {
+            self.policies = planner.layout().policies.clone();
+        }
+    }
+
+    fn wanted(&self, trusted: &Table, planner: &Planner) -> Wanted {
+        let mut wanted = Wanted { kept: Family::BOTH.map(names::nodes).into(), ..Wanted::default() };
+        frame::add(&mut wanted.table, self.style);
+        links::add(&mut wanted.table, planner.layout());
+        for (key @ (direction, id), policy) in &planner.layout().policies {
+            let name = names::policy(*direction, id);
+            if self.policies.get(key) == Some(policy) && trusted.chains.contains_key(&name) {
+                wanted.kept.extend(below(&trusted.chains, &name).chain(below(&trusted.sets, &name)));
+                wanted.kept.insert(name);
+            } else {
+                rules::add(&mut wanted.table, policy, *direction);
+            }
+        }
+        for group in planner.groups() {
+            let names = Family::BOTH.map(|family| names::group(group, family));
+            if names.iter().all(|name| trusted.sets.contains_key(name)) {
+                wanted.kept.extend(names);
+            } else {
+                wanted.table.sets.extend(names.into_iter().zip(group_sets(group, planner.members(group))));
+            }
+        }
+        wanted
+    }
+}
+
+impl Wanted {
+    fn replacing(self, current: &Table) -> Vec<Change> {
+        let Self { table, kept } = self;
+        let chains = current.chains.keys().filter(|name| !table.chains.contains_key(*name) && !kept.contains(*name));
+        let sets = current.sets.keys().filter(|name| !table.sets.contains_key(*name) && !kept.contains(*name));
+        let mut changes: Vec<_> = chains.cloned().map(Change::RemoveChain).collect();
+        changes.extend(sets.cloned().map(Change::RemoveSet));
+        let chains = table.chains.into_iter().filter(|(name, chain)| current.chains.get(name) != Some(chain));
+        changes.extend(chains.map(|(name, chain)| Change::PutChain(name, chain)));
+        let sets = table.sets.into_iter().filter(|(name, set)| current.sets.get(name) != Some(set));
+        changes.extend(sets.map(|(name, set)| Change::PutSet(name, set)));
+        changes.extend(table.counters.into_iter().map(Change::PutCounter));
+        changes
+    }
+}
+
+/// The names that were made from a policy's.
+fn below<T>(named: &BTreeMap<String, T>, policy: &str) -> impl Iterator<Item = String> {
+    let prefix = format!("{policy}/");
+    named.range(prefix.clone()..).map(|(name, _)| name).take_while(move |name| name.starts_with(&prefix)).cloned()
+}
+
+fn key(Member { address, port }: Member) -> Key {
+    port.map_or(address.into(), |port| [address.into(), port.into()].into())
+}
+
+fn group_sets(group: &Group, members: impl Iterator<Item = Member>) -> [Set; 2] {
+    let port = matches!(group, Group::Port { .. }).then_some(Kind::Port);
+    let (v4, v6): (Vec<_>, Vec<_>) = members.partition(|member| member.address.is_ipv4());
+    [(Family::V4, v4), (Family::V6, v6)].map(|(family, members)| {
+        let columns: Vec<_> = [Kind::Address(family)].into_iter().chain(port).collect();
+        // Collected at once, a B-tree's nodes are full.
+        Set { elements: members.into_iter().map(|member| (key(member), Data::None)).collect(), ..Set::new(columns) }
+    })
+}
