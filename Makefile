@@ -50,6 +50,7 @@ lint:
 	scripts/tools.sh lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo check --locked --workspace
 	find . \( -name target -o -name dist -o -name .tools -o -name .git \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
 
 include image.mk
