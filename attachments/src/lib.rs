@@ -8,6 +8,7 @@ mod freed;
 mod lock;
 mod names;
 mod port;
+mod recent;
 mod record;
 pub mod socket;
 

@@ -17,7 +17,9 @@ use crate::own::OwnBlocks;
 use crate::retry::Retry;
 use crate::search::{Find, overlaps_another};
 use crate::survey::{self, Affinities};
-use crate::{Allocation, Error, Holder, Need, Release, Survey, block, claim, cooldown, ensure_pool};
+use crate::{
+    Allocation, Error, Holder, Need, RecentBlock, Release, Survey, block, claim, cooldown, ensure_pool, recent,
+};
 
 /// What an assignment needs from the node that it runs on.
 pub trait Host {
@@ -27,6 +29,11 @@ pub trait Host {
     /// When a free address was freed, if it should still rest.
     fn cooling_since(&self, _address: IpAddr) -> Option<SystemTime> {
         None
+    }
+
+    /// The latest first. They only save reads.
+    fn recent_blocks(&self) -> &[RecentBlock] {
+        &[]
     }
 
     /// Whether the address will be [routed](Allocation::is_routed).
@@ -103,6 +110,8 @@ struct Assignment<'a, H> {
     blocks_sent_to: BTreeSet<IpNetwork>,
     /// The survey's affinities predate the wait for the node's lock, in which another call may have claimed a block.
     affinities_are_fresh: bool,
+    /// If not empty, the first round reads only these.
+    shortlist: BTreeSet<IpNetwork>,
     retry: Retry,
 }
 
@@ -118,12 +127,14 @@ impl<'a, H: Host> Assignment<'a, H> {
             sent: vec![None; needs.len()],
             blocks_sent_to: BTreeSet::new(),
             affinities_are_fresh: false,
+            shortlist: recent::shortlist(survey, needs, host.recent_blocks()).unwrap_or_default(),
             retry: Retry::default(),
         }
     }
 
     async fn run(mut self) -> Result<Vec<Lease>, Error> {
         let mut affinities = self.survey.affinities.clone();
+        affinities.retain(|cidr, _| self.shortlist.is_empty() || self.shortlist.contains(cidr));
         loop {
             match self.round(&affinities).await {
                 Ok(Some(leases)) => return Ok(leases),
@@ -133,6 +144,7 @@ impl<'a, H: Host> Assignment<'a, H> {
             }
             affinities = survey::affinities(self.store, &self.holder.node).await?;
             self.affinities_are_fresh = true;
+            self.shortlist.clear();
         }
     }
 
@@ -147,7 +159,7 @@ impl<'a, H: Host> Assignment<'a, H> {
             }
         };
         let (mut own, mut handle) = try_join!(
-            OwnBlocks::read(self.store, self.holder, affinities, &self.needs, self.blocks_sent_to.clone()),
+            OwnBlocks::read(self.store, self.holder, affinities, &self.needs, &self.blocks_sent_to | &self.shortlist),
             read_handle.err_into(),
         )?;
         if own.repair(self.store, self.host, &self.needs).await? {
@@ -187,6 +199,7 @@ impl<'a, H: Host> Assignment<'a, H> {
             let need = &self.needs[index];
             let choice = match self.coolest(need, own.iter()) {
                 Some((choice, false)) => choice,
+                _ if !self.shortlist.is_empty() => Choice::ReadAgain,
                 Some((choice, true)) => self.claim_instead(own, need).await?.unwrap_or(choice),
                 None if !self.affinities_are_fresh => Choice::ReadAgain,
                 None => self.look_further(own, need).await?,

@@ -11,7 +11,7 @@ use crate::search::Searcher;
 use crate::survey::Affinities;
 use crate::{Error, Holder, Host, Need, Release, block, claim, release};
 
-/// Each ADD reads all of the node's blocks, so however fast pods come and go, the cooldown must stop adding to them.
+/// However fast pods come and go, the cooldown must not let one node claim the whole pool.
 const MOST_EMPTY_BLOCKS: usize = 8;
 
 pub(crate) struct OwnBlocks<'a> {

@@ -1,6 +1,7 @@
 //! What an assignment must know before it touches a block, read in one round trip.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use futures_util::try_join;
 use ipnetwork::IpNetwork;
@@ -23,11 +24,13 @@ pub struct Survey {
     /// Why each pool that cannot be read is left out.
     pub(crate) corrupt_pools: Vec<String>,
     pub(crate) reserved: Vec<IpNetwork>,
+    pub(crate) read_at: SystemTime,
     locked: bool,
 }
 
 impl Survey {
     pub async fn read(store: &Store, node: &str) -> Result<Self, Error> {
+        let read_at = SystemTime::now();
         let (locked, config, affinities, pool_entries, reservations) = try_join!(
             is_locked(store),
             store.entry(&Key::IpamConfig),
@@ -47,7 +50,7 @@ impl Survey {
         }
         let config = config.map_or_else(IpamConfig::default, |entry| parse_config(&entry));
         let reserved = reservations.iter().flat_map(reserved_by).collect();
-        Ok(Self { node: node.to_owned(), config, affinities, pools, corrupt_pools, reserved, locked })
+        Ok(Self { node: node.to_owned(), config, affinities, pools, corrupt_pools, reserved, read_at, locked })
     }
 
     /// Whether a migration has closed the datastore to writers.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnetwork::IpNetwork;
 use serde_json::Value;
-use tortie_ipam::{DEFAULT_COOLDOWN, Family, PoolUse, Range, parse_cidr};
+use tortie_ipam::{Family, PoolUse, Range, parse_cidr};
 
 use super::document::Section;
 use super::keys;
@@ -27,7 +27,7 @@ pub struct IpamConfig {
     pub range_sets: Vec<Vec<RangeConfig>>,
     pub routes: Vec<Route>,
     pub resolv_conf: Option<PathBuf>,
-    pub cooldown: Duration,
+    pub cooldown: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,12 +79,12 @@ impl RangeConfig {
     }
 }
 
-fn cooldown(ipam: &Section<'_>) -> Result<Duration> {
-    let Some(seconds) = ipam.integer("cooldown_seconds")? else { return Ok(DEFAULT_COOLDOWN) };
+fn cooldown(ipam: &Section<'_>) -> Result<Option<Duration>> {
+    let Some(seconds) = ipam.integer("cooldown_seconds")? else { return Ok(None) };
     let valid = u64::try_from(seconds).ok().filter(|seconds| *seconds <= MAX_COOLDOWN_SECONDS);
     let invalid =
         || ipam.invalid("cooldown_seconds", format!("is {seconds}; set it between 0 and {MAX_COOLDOWN_SECONDS}"));
-    valid.map(Duration::from_secs).ok_or_else(invalid)
+    valid.map(Duration::from_secs).ok_or_else(invalid).map(Some)
 }
 
 /// The family whose pod CIDR a `subnet` stands for, if it is one of the two words.

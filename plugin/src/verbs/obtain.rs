@@ -11,7 +11,10 @@ use tortie_attachments::{Journal, Record, RecordName};
 use tortie_bookkeeping::detach::{self, LINGER_POLLS};
 use tortie_bookkeeping::{Sweep, attachment_of};
 use tortie_datastore::model::Labels;
-use tortie_ipam::{Allocation, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, Survey};
+use tortie_ipam::{
+    Allocation, DEFAULT_COOLDOWN, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, RecentBlock,
+    Survey,
+};
 
 use super::sweep::{Depth, sweep};
 use super::{Context, stand_in};
@@ -68,6 +71,7 @@ pub(super) struct ThisNode<'a> {
     pub context: &'a Context<'a>,
     /// Absent when only looking.
     pub progress: Option<&'a Progress>,
+    pub recent_blocks: Vec<RecentBlock>,
 }
 
 impl Host for ThisNode<'_> {
@@ -76,7 +80,11 @@ impl Host for ThisNode<'_> {
     }
 
     fn cooling_since(&self, address: IpAddr) -> Option<SystemTime> {
-        self.context.node.state.cooling_since(address, self.context.config().ipam.cooldown)
+        self.context.node.state.cooling_since(address, self.context.config().ipam.cooldown.unwrap_or(DEFAULT_COOLDOWN))
+    }
+
+    fn recent_blocks(&self) -> &[RecentBlock] {
+        &self.recent_blocks
     }
 
     fn routes_addresses(&self) -> bool {
@@ -121,6 +129,7 @@ pub(super) struct Request<'a> {
     pub survey: &'a Survey,
     pub needs: Vec<Need>,
     pub wants_ipv6: bool,
+    has_fixed: bool,
     sets: Vec<Vec<Range>>,
 }
 
@@ -143,7 +152,8 @@ impl<'a> Request<'a> {
             if ranges_apply { addressing::range_sets(config, |family| facts.pod_cidr(family))? } else { Vec::new() };
         let demands = addressing::demands(config, &sets, wishes, requested)?;
         let wants_ipv6 = demands.iter().any(|demand| addressing::family_of(demand) == Family::V6);
-        Ok(Self { survey, wants_ipv6, needs: survey.needs(store, &demands, namespace).await?, sets })
+        let has_fixed = demands.iter().any(|demand| demand.fixed.is_some());
+        Ok(Self { survey, wants_ipv6, has_fixed, needs: survey.needs(store, &demands, namespace).await?, sets })
     }
 }
 
@@ -190,8 +200,7 @@ pub(super) async fn from_own_ipam(
 
 /// Before giving up for want of an address, frees all that the node's dead sandboxes hold.
 async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_>) -> Result<Vec<Lease>> {
-    let (store, holder) = (context.cluster.store()?, progress.record().holder);
-    let host = ThisNode { context, progress: Some(progress) };
+    let holder = progress.record().holder;
     // A dual-stack pod may have to get each family back from its older sandbox.
     let mut second_chances = request.needs.len();
     loop {
@@ -200,9 +209,11 @@ async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_
             // Others are waiting, so the turn is no time for other work.
             progress.announce_lull(false);
         }
-        let error = match tortie_ipam::assign(store, &host, request.survey, &holder, &request.needs).await {
-            Err(error @ (IpamError::Exhausted { .. } | IpamError::Taken { .. })) if second_chances > 0 => error,
-            outcome => return Ok(outcome?),
+        let error = match assign_in_turn(context, progress, request, &holder).await {
+            Err(Error::Ipam(error @ (IpamError::Exhausted { .. } | IpamError::Taken { .. }))) if second_chances > 0 => {
+                error
+            }
+            outcome => return outcome,
         };
         drop(turn);
         second_chances -= 1;
@@ -216,6 +227,23 @@ async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_
         }
         sweep(context, Some(&Attachment::of(&holder)), Depth::Thorough).await;
     }
+}
+
+async fn assign_in_turn(
+    context: &Context<'_>,
+    progress: &Progress,
+    request: &Request<'_>,
+    holder: &Holder,
+) -> Result<Vec<Lease>> {
+    let node = context.node;
+    let host = ThisNode { context, progress: Some(progress), recent_blocks: node.state.recent_blocks(&node.boot_id) };
+    let leases = tortie_ipam::assign(context.cluster.store()?, &host, request.survey, holder, &request.needs).await?;
+    // A fixed address is taken without a look at the other blocks, which may hold an earlier boot's.
+    if !request.has_fixed {
+        let used: Vec<_> = leases.iter().filter(|lease| !lease.borrowed).map(|lease| lease.release.block).collect();
+        node.state.note_blocks(&node.boot_id, &host.recent_blocks, &used);
+    }
+    Ok(leases)
 }
 
 /// A pod's new sandbox takes its host link in any case. To hand a fixed address over, that must come first.

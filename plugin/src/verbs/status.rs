@@ -47,7 +47,7 @@ pub async fn status(node: &Node, document: &Document) -> Result<()> {
 
     let request = Request::new(context, &facts, &Wishes::default(), &[], None).await?;
     mtu.map_or(Ok(()), |mtu| check_mtu(mtu, request.wants_ipv6))?;
-    let (store, host) = (cluster.store()?, ThisNode { context, progress: None });
+    let (store, host) = (cluster.store()?, ThisNode { context, progress: None, recent_blocks: Vec::new() });
     let look = || tortie_ipam::check_room(store, &host, request.survey, &holder, &request.needs);
     match look().await {
         // A node that is not ready gets no ADD, so no ADD would ever sweep.

@@ -64,6 +64,19 @@ fn churn_stops_claiming_blocks_at_eight_empty_ones() {
 }
 
 #[test]
+fn with_many_blocks_an_add_reads_only_the_latest_until_that_is_spent() {
+    let (site, config) = site_with_pool("10.0.0.0/28", 30, 3600);
+    assert_eq!(cycle(&site, &config, 9)[8].to_string(), "10.0.0.8");
+    // Reading a corrupt block gives a warning.
+    site.objects().edit_block("10.0.0.0/30", |block| block["allocations"] = json!([]));
+    let add = |_| site.node.add(&config, &site.node.sandbox());
+    let outcomes =
+        [9, 10, 11, 12].map(add).map(|outcome| (outcome.ip().to_string(), outcome.stderr.contains("corrupt")));
+    let expected = [(9, false), (10, false), (11, false), (12, true)];
+    assert_eq!(outcomes, expected.map(|(last, warns)| (format!("10.0.0.{last}"), warns)));
+}
+
+#[test]
 fn a_cooldown_out_of_range_is_refused() {
     let (site, config) = site_with_pool("10.0.0.0/24", 26, -1);
     site.node.add(&config, &site.node.sandbox()).fails(7, &["ipam.cooldown_seconds", "between 0 and 3600"]);
