@@ -96,3 +96,27 @@ fn a_pod_whose_address_has_gone_to_another_node_is_cut_off_once_the_datastore_is
         site.objects().allocations().into_iter().map(|found| found.owner["pod"].clone()).collect();
     assert_eq!(holders, ["winner", "spared"]);
 }
+
+#[test]
+fn after_etcd_is_restored_to_before_the_first_pod_the_tunnel_takes_no_pods_address() {
+    let site = Site::new(Datastore::Etcd);
+    let node = &site.node;
+    site.objects().put_pool("pool", json!({"cidr": "10.244.0.0/24", "vxlanMode": "Always"}));
+    let (backup, config) = (site.etcd().backup(), site.config(json!({})));
+    let pods = [node.sandbox(), node.sandbox()];
+    let added = pods.each_ref().map(|pod| node.add(&config, pod));
+    let agent = site.agent(node, &[]);
+    let published = endpoints(&site);
+
+    site.etcd().restore(&backup);
+    assert!(pods[0].pings(added[1].ip()));
+    wait_for_metric(&agent, "tortie_rebooked_addresses_total", &[], 2);
+    wait_until("the tunnel's address and the endpoints", || {
+        site.objects().booked().len() == 3 && endpoints(&site) == published
+    });
+    assert_eq!(site.objects().list(Kind::Profile).len(), 1);
+    assert_eq!(agent.metric("tortie_address_conflicts_total", &[]), Some(0.0));
+    for (pod, outcome) in pods.iter().zip(&added) {
+        node.check(&config, pod, &outcome.ok()).ok();
+    }
+}
