@@ -32,6 +32,7 @@ impl World {
             node.run("echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter");
             let (agent, pod) = (world.start_agent(&node), node.sandbox());
             let address = node.add(&world.config(json!({})), &pod).ip();
+            pod.sh("ip link set lo up");
             let echo = pod.enter(|| Echo::start(ECHO_PORT));
             world.members.push(Member { node, pod, address, _agent: agent, _echo: echo });
         }
@@ -60,6 +61,7 @@ impl World {
     pub fn assert_all_connected(&self, mtu: usize) {
         let call_all = || self.members.iter().for_each(|it| Echo::assert_carries((it.address, ECHO_PORT).into(), mtu));
         for client in &self.members {
+            println!("calling from {}", client.node.name());
             client.pod.enter(call_all);
             client.node.enter(call_all);
         }
