@@ -69,7 +69,9 @@ impl Node {
         if let (Some(mtu), false) = (config.mtu, config.require_mtu_file) {
             return Ok(mtu);
         }
-        let paths = self.agent_files("mtu");
+        // A file that calico-node has left behind says nothing of our agent's tunnels.
+        let is_ours_alone = config.require_mtu_file && config.expects_our_agent;
+        let paths = if is_ours_alone { vec![self.basics.state_dir.join("mtu")] } else { self.agent_files("mtu") };
         let deadline = Instant::now() + patience;
         let mut found = first_text(&paths)?;
         while found.is_none() && config.require_mtu_file && Instant::now() < deadline {
@@ -78,7 +80,8 @@ impl Node {
         }
         if found.is_none() && config.require_mtu_file {
             let fix = "start the node agent, or turn require_mtu_file off";
-            return Err(Error::TryLater(format!("there is no MTU file at {:?} or {:?}; {fix}", paths[0], paths[1])));
+            let places: Vec<String> = paths.iter().map(|path| format!("{path:?}")).collect();
+            return Err(Error::TryLater(format!("there is no MTU file at {}; {fix}", places.join(" or "))));
         }
         match (config.mtu, found.filter(|(_, text)| text != "0")) {
             (Some(mtu), _) => Ok(mtu),

@@ -7,7 +7,7 @@ rules:
     resources: [namespaces, nodes, pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [nodes/status]
+    resources: [nodes/status, pods/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]

@@ -47,6 +47,8 @@ pub struct RoutedPool {
     /// Nodes on one subnet do without the tunnel.
     pub cross_subnet: bool,
     pub nat: bool,
+    /// New pods can get its addresses.
+    pub is_open: bool,
 }
 
 /// What the settings and FelixConfiguration say of tunnels.
@@ -113,7 +115,13 @@ impl RoutedPool {
             (Encapsulation::Never, mode, Family::V4) => (Some(TunnelKind::Ipip), mode),
             (mode, _, family) => (Some(TunnelKind::vxlan(family)), mode),
         };
-        Self { cidr: pool.cidr, tunnel, cross_subnet: mode == Encapsulation::CrossSubnet, nat: pool.nat_outgoing }
+        Self {
+            cidr: pool.cidr,
+            tunnel,
+            cross_subnet: mode == Encapsulation::CrossSubnet,
+            nat: pool.nat_outgoing,
+            is_open: pool.refusal().is_none(),
+        }
     }
 
     pub fn family(&self) -> Family {
@@ -148,6 +156,12 @@ impl Layout {
         self.pools.iter().any(|pool| pool.family() == family)
     }
 
+    /// What is left for pods if a pool whose family has no uplink yet gets one like the others.
+    fn mtu_to_come(&self, pool: &RoutedPool) -> Option<u32> {
+        let kind = pool.tunnel.filter(|kind| pool.is_open && self.uplink(kind.family()).is_none())?;
+        self.uplinks.iter().map(|uplink| uplink.mtu.saturating_sub(kind.overhead())).min()
+    }
+
     /// With no pool yet, the first pod's config may create one, and that will have VXLAN.
     pub fn pod_mtu(&self) -> Option<u32> {
         let of_uplink = |uplink: &Uplink| {
@@ -158,7 +172,10 @@ impl Layout {
             .uplinks
             .iter()
             .filter(|uplink| self.pools.is_empty() || self.has_pool(Family::of(uplink.address.ip())));
-        used.map(of_uplink).chain(self.tunnels.iter().map(|tunnel| tunnel.mtu)).min()
+        used.map(of_uplink)
+            .chain(self.tunnels.iter().map(|tunnel| tunnel.mtu))
+            .chain(self.pools.iter().filter_map(|pool| self.mtu_to_come(pool)))
+            .min()
     }
 
     /// Whether a pod's packets can come in by the uplink while the way back is a tunnel. Without NAT, those for the
@@ -177,7 +194,7 @@ pub(super) mod tests {
     }
 
     pub fn pool(cidr: &str, tunnel: Option<TunnelKind>) -> RoutedPool {
-        RoutedPool { cidr: cidr.parse().unwrap(), tunnel, cross_subnet: false, nat: true }
+        RoutedPool { cidr: cidr.parse().unwrap(), tunnel, cross_subnet: false, nat: true, is_open: true }
     }
 
     fn pod_mtu(uplinks: &[Uplink], pools: &[RoutedPool], tuning: Tuning) -> Option<u32> {

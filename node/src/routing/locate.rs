@@ -5,10 +5,13 @@ use std::net::IpAddr;
 use tortie_ipam::Family;
 
 use super::detect::{Hints, Method, Wanted, detect};
-use super::kernel::source_towards;
+use super::kernel::{Kernel, source_towards};
 use super::layout::{Layout, RoutedPool, Tuning, Uplink};
 use crate::agent::Agent;
 use crate::cluster::Peer;
+
+const LOOPBACK: u32 = 1;
+const ETHERNET_MTU: u32 = 1500;
 
 fn settings(agent: &Agent, family: Family) -> (&'static str, Wanted, Option<&Method>) {
     let options = &agent.settings.routing;
@@ -18,7 +21,13 @@ fn settings(agent: &Agent, family: Family) -> (&'static str, Wanted, Option<&Met
     }
 }
 
-pub async fn uplink(agent: &Agent, family: Family, candidates: &[Uplink], current: Option<IpAddr>) -> Option<Uplink> {
+pub async fn uplink(
+    agent: &Agent,
+    kernel: &Kernel,
+    family: Family,
+    candidates: &[Uplink],
+    current: Option<IpAddr>,
+) -> Option<Uplink> {
     let (_, wanted, method) = settings(agent, family);
     let is_of_family = |address: &IpAddr| Family::of(*address) == family;
     let candidates: Vec<Uplink> = candidates.iter().filter(|it| is_of_family(&it.address.ip())).cloned().collect();
@@ -26,7 +35,12 @@ pub async fn uplink(agent: &Agent, family: Family, candidates: &[Uplink], curren
     let source = source_towards(host, family).await;
     let mut internal_ips = agent.cluster.view().kubernetes_node().map(|node| node.internal_ips()).unwrap_or_default();
     internal_ips.retain(is_of_family);
-    detect(wanted, method, &candidates, &Hints { current, internal_ips: &internal_ips, source })
+    let mut uplink = detect(wanted, method, &candidates, &Hints { current, internal_ips: &internal_ips, source })?;
+    if uplink.link == LOOPBACK {
+        let of_other_links = candidates.iter().filter(|it| it.link != LOOPBACK).map(|it| it.mtu).min();
+        uplink.mtu = kernel.default_route_mtu(family).await.or(of_other_links).unwrap_or(ETHERNET_MTU);
+    }
+    Some(uplink)
 }
 
 pub fn why_no_uplink(agent: &Agent, family: Family) -> String {

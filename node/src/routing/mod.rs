@@ -27,7 +27,17 @@ pub struct Routing {
     layout: watch::Sender<Option<Layout>>,
     /// Why pods cannot be routed, or nothing if they can. Absent until the first attempt.
     outcome: watch::Sender<Option<Result<(), String>>>,
-    pools_are_settled: watch::Sender<bool>,
+    groundwork: watch::Sender<Groundwork>,
+}
+
+/// What starting up has settled, which routing cannot see for itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Groundwork {
+    has_default_pools: bool,
+    /// Tunnels for which no pool gives this node an address. They carry pods' traffic all the same.
+    unaddressed: Vec<TunnelKind>,
+    /// Why a tunnel lacks an address that it should have.
+    problem: Option<String>,
 }
 
 impl Routing {
@@ -43,7 +53,20 @@ impl Routing {
 
     /// The default pools are in the view, if there are to be any, so the pods' MTU can be worked out.
     pub fn settle_pools(&self) {
-        self.pools_are_settled.send_replace(true);
+        self.groundwork.send_modify(|groundwork| groundwork.has_default_pools = true);
+    }
+
+    /// Tells of the tunnels that have no address, and of what keeps one from getting it.
+    pub fn settle_addresses(&self, unaddressed: Vec<TunnelKind>, problem: Option<String>) {
+        let known = self.groundwork.borrow().clone();
+        for kind in unaddressed.iter().filter(|kind| !known.unaddressed.contains(kind)) {
+            log::warn!(
+                "no pool gives {} an address here, so the node itself may not reach pods through it; one with that \
+                 encapsulation would have to be enabled, select this node, and allow the use Tunnel",
+                kind.link_name()
+            );
+        }
+        self.groundwork.send_replace(Groundwork { unaddressed, problem, ..known });
     }
 }
 

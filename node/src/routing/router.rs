@@ -12,9 +12,9 @@ use tortie_ipam::Family;
 
 use super::entries::{Planner, Slot};
 use super::kernel::{Kernel, Notice, Notices};
-use super::layout::{Layout, TunnelKind, Uplink};
+use super::layout::{Layout, Tunnel, TunnelKind, Uplink};
 use super::table::Table;
-use super::{locate, upkeep};
+use super::{Groundwork, locate, upkeep};
 use crate::agent::Agent;
 use crate::cluster::{Dirty, Peer};
 use crate::error::Error;
@@ -41,8 +41,8 @@ struct Router<'a> {
     table: Table,
     tunnel_problem: Option<Error>,
     must_detect: bool,
-    /// The layout was made with the default pools in it.
-    has_default_pools: bool,
+    /// As it was when the layout was made.
+    groundwork: Groundwork,
     /// When to read the kernel's state afresh.
     survey_at: Instant,
     entries: Gauge,
@@ -51,12 +51,14 @@ struct Router<'a> {
 
 pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
     agent.health.starting(PART);
-    let (mut changes, mut notices) = (agent.cluster.subscribe(), Notices::open()?);
+    let mut changes = agent.cluster.subscribe();
     let mut router = Router::new(agent)?;
     while !can_start(agent) {
         changes.next().await;
     }
-    let mut settled = agent.routing.pools_are_settled.subscribe();
+    // Opened any earlier, it would queue notices for as long as the datastore is down.
+    let mut notices = Notices::open()?;
+    let mut settled = agent.routing.groundwork.subscribe();
     let mut tick = interval(TICK);
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -98,7 +100,7 @@ impl<'a> Router<'a> {
             table: Table::new(BTreeMap::new()),
             tunnel_problem: None,
             must_detect: true,
-            has_default_pools: false,
+            groundwork: Groundwork::default(),
             survey_at: Instant::now(),
             entries: metrics.register("routing_entries", "Routes, neighbours and forwarding entries", Gauge::default()),
             repairs: metrics.register(
@@ -141,7 +143,10 @@ impl<'a> Router<'a> {
     }
 
     fn missing_family(&self, layout: &Layout) -> Option<Family> {
-        self.lost.iter().copied().find(|family| layout.has_pool(*family))
+        self.lost
+            .iter()
+            .copied()
+            .find(|family| layout.pools.iter().any(|pool| pool.is_open && pool.family() == *family))
     }
 
     async fn step(&mut self, dirty: Dirty) -> Result<(), Error> {
@@ -157,13 +162,12 @@ impl<'a> Router<'a> {
             self.detect().await?;
         }
         let layout = locate::layout(self.agent, self.uplinks.clone(), &self.own);
-        self.has_default_pools = *self.agent.routing.pools_are_settled.borrow();
+        self.groundwork = self.agent.routing.groundwork.borrow().clone();
         let is_new = self.layout.as_ref() != Some(&layout);
         if is_new {
             self.agent.routing.layout.send_replace(Some(layout.clone()));
         }
-        let prepared =
-            upkeep::prepare_host(self.agent, &layout, self.has_default_pools && self.missing_family(&layout).is_none());
+        let prepared = upkeep::prepare_host(self.agent, &layout, self.groundwork.has_default_pools);
         if is_due || is_new {
             self.survey(&layout).await?;
             self.survey_at = Instant::now() + SURVEY_ANYWAY;
@@ -195,7 +199,7 @@ impl<'a> Router<'a> {
         for family in [Family::V4, Family::V6] {
             let last = self.uplinks.iter().find(|uplink| Family::of(uplink.address.ip()) == family);
             let current = last.map(|uplink| uplink.address).or(self.own.side(family).address).map(|it| it.ip());
-            let found = locate::uplink(self.agent, family, &candidates, current).await;
+            let found = locate::uplink(self.agent, &self.kernel, family, &candidates, current).await;
             match &found {
                 Some(uplink) if last.is_some_and(|last| last.address == uplink.address) => {}
                 Some(uplink) => log::info!("this node's {family} address is {} on {}", uplink.address, uplink.name),
@@ -232,17 +236,18 @@ impl<'a> Router<'a> {
     /// One pool that cannot work must not stop pods from being scheduled in the others.
     fn tell(&self, outcome: Result<(), String>) {
         let Some(layout) = &self.layout else { return };
+        let Groundwork { has_default_pools, unaddressed, problem } = &self.groundwork;
+        let is_settled = |tunnel: &Tunnel| tunnel.address.is_some() || unaddressed.contains(&tunnel.kind);
         let is_up = |kind: TunnelKind| {
-            self.links.contains_key(&kind) && layout.tunnels.iter().any(|it| it.kind == kind && it.address.is_some())
+            self.links.contains_key(&kind) && layout.tunnels.iter().any(|it| it.kind == kind && is_settled(it))
         };
         let works =
             layout.pools.iter().any(|pool| !self.lost.contains(&pool.family()) && pool.tunnel.is_none_or(is_up));
-        let outcome = if works { Some(Ok(())) } else { outcome.err().map(Err) };
-        let has_addresses = self.has_default_pools && layout.tunnels.iter().all(|tunnel| tunnel.address.is_some());
-        if has_addresses {
-            self.agent.health.pass("tunnels")
+        let outcome = if works { Some(Ok(())) } else { outcome.err().or(problem.clone()).map(Err) };
+        if *has_default_pools && layout.tunnels.iter().all(is_settled) {
+            self.agent.health.pass("tunnels");
         } else {
-            self.agent.health.starting("tunnels")
+            self.agent.health.starting("tunnels");
         }
         self.agent.routing.outcome.send_if_modified(|known| std::mem::replace(known, outcome.clone()) != outcome);
     }

@@ -10,7 +10,7 @@ use crate::agent::Agent;
 use crate::error::Error;
 use crate::host::{self, Sysctls};
 
-/// Goes on after a failure, and returns the first. The MTU is withheld until every path is known.
+/// Goes on after a failure, and returns the first. The MTU is withheld until the pools are known.
 pub fn prepare_host(agent: &Agent, layout: &Layout, is_settled: bool) -> Result<(), Error> {
     let sysctls = Sysctls::new(&agent.settings.host_root);
     let families = [Family::V4, Family::V6].into_iter().filter(|family| layout.has_pool(*family));

@@ -1,6 +1,7 @@
 //! Creates the default pools, and then keeps watch for pools that overlap what they must not.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use ipnetwork::IpNetwork;
 use tokio::time::{sleep, timeout};
@@ -15,6 +16,17 @@ use crate::error::Error;
 use crate::observe::Subject;
 
 const PART: &str = "pools";
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    /// Every family that is to have a pool has one in the view.
+    Done,
+    /// A pool has yet to reach the view.
+    Created,
+    /// The cluster's own config could not be read, or has yet to appear.
+    Unsure,
+}
 
 pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
     agent.health.starting(PART);
@@ -25,18 +37,17 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
     if agent.settings.routing.is_enabled() {
         let _ = layout.wait_for(Option::is_some).await;
     }
-    loop {
+    let mut progress = loop {
         match create_defaults(agent).await {
-            Ok(true) => break,
-            // What was created has yet to reach the view.
-            Ok(false) => drop(timeout(RETRY_PAUSE, changes.next()).await),
+            Ok(progress @ (Progress::Done | Progress::Unsure)) => break progress,
+            Ok(Progress::Created) => drop(timeout(RETRY_PAUSE, changes.next()).await),
             Err(error @ Error::Refused(_)) => return Err(error),
             Err(error) => {
                 agent.health.fail(PART, error);
                 sleep(RETRY_PAUSE).await;
             }
         }
-    }
+    };
     agent.routing.settle_pools();
     let mut services = Vec::new();
     loop {
@@ -45,30 +56,35 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
         tokio::select! {
             () = async { while !changes.next().await.pools {} } => {}
             _ = layout.changed() => {}
+            () = sleep(LOOK_AGAIN), if progress != Progress::Done => match create_defaults(agent).await {
+                Err(error @ Error::Refused(_)) => return Err(error),
+                outcome => progress = outcome.unwrap_or(Progress::Unsure),
+            },
         }
     }
 }
 
-/// Returns whether every family that is to have a pool has one in the view.
-async fn create_defaults(agent: &Agent) -> Result<bool, Error> {
+async fn create_defaults(agent: &Agent) -> Result<Progress, Error> {
     let existing: Vec<IpNetwork> = agent.cluster.view().pools().map(|pool| pool.cidr).collect();
     let lacks = |family: Family| !existing.iter().any(|pool| Family::of(pool.ip()) == family);
     let options = &agent.settings.pools;
-    let mut wanted = options.given();
+    let (mut wanted, mut progress) = (options.given(), Progress::Done);
     let may_discover = |family: Family| options.may_discover(family) && lacks(family);
     if let Some(api) = agent.api.as_ref().filter(|_| may_discover(Family::V4) || may_discover(Family::V6)) {
-        // A cluster that has pools must not wait for Kubernetes to learn that it needs no more.
-        let found = configured_pod_ranges(api)
-            .await
-            .or_else(|error| if existing.is_empty() { Err(error) } else { Ok(Vec::new()) });
-        wanted.extend(found?.into_iter().filter(|cidr| may_discover(Family::of(cidr.ip()))));
+        match configured_pod_ranges(api).await {
+            Err(error) if existing.is_empty() => return Err(error.into()),
+            // A cluster that has pools must not wait for Kubernetes to learn that it needs no more.
+            Err(_) => progress = Progress::Unsure,
+            Ok(found) if found.is_empty() && existing.is_empty() => progress = Progress::Unsure,
+            Ok(found) => wanted.extend(found.into_iter().filter(|cidr| may_discover(Family::of(cidr.ip())))),
+        }
     }
     let missing: Vec<IpNetwork> = wanted.iter().copied().filter(|cidr| lacks(Family::of(cidr.ip()))).collect();
     if missing.is_empty() {
         for cidr in wanted.iter().filter(|cidr| !existing.iter().any(|pool| covers(*pool, **cidr))) {
             log::warn!("no pool is created for {cidr}, since its family has one already; change the pools themselves");
         }
-        return Ok(true);
+        return Ok(progress);
     }
     let services = services_of(agent).await?;
     if let Some((cidr, clash)) = missing.iter().find_map(|cidr| Some((cidr, clash(agent, *cidr, &services)?))) {
@@ -83,7 +99,7 @@ async fn create_defaults(agent: &Agent) -> Result<bool, Error> {
             log::info!("created the pool {name}, {cidr}");
         }
     }
-    Ok(false)
+    Ok(Progress::Created)
 }
 
 async fn services_of(agent: &Agent) -> Result<Vec<IpNetwork>, StoreError> {

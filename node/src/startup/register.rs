@@ -81,6 +81,11 @@ async fn register(agent: &Agent, layout: Option<&Layout>) -> Result<(), Error> {
                 Err(error) => booked = booked.and(Err(error)),
             }
         }
+        let is_bare = |kind: &TunnelKind| publication.tunnels.contains(&(*kind, None));
+        let unaddressed = layout.tunnels.iter().map(|tunnel| tunnel.kind).filter(is_bare).collect();
+        let is_lasting =
+            |error: &&Error| matches!(error, Error::Refused(_) | Error::Ipam(tortie_ipam::Error::Exhausted { .. }));
+        agent.routing.settle_addresses(unaddressed, booked.as_ref().err().filter(is_lasting).map(Error::to_string));
     }
     publish(agent, &publication, is_etcd).await?;
     booked
@@ -96,13 +101,11 @@ async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind) -> Result
         release_tunnel_address(&agent.store, &agent.name, usage).await?;
         return Ok(None);
     }
-    let (found, fix) = if agent.settings.routing.use_pod_cidr {
-        (in_pod_cidr(agent, kind), "give the node a pod CIDR, or unset USE_POD_CIDR")
-    } else {
-        let fix = "one pool with that encapsulation must be enabled, select this node, and allow the use Tunnel";
-        (tunnel_address(&agent.store, &agent.name, usage, &pods_addresses(agent).await).await?, fix)
-    };
-    found.map(Some).ok_or_else(|| Error::Refused(format!("there is no address for {}; {fix}", kind.link_name())))
+    if !agent.settings.routing.use_pod_cidr {
+        return Ok(tunnel_address(&agent.store, &agent.name, usage, &pods_addresses(agent).await).await?);
+    }
+    let problem = || format!("this node has no {} pod CIDR; give it one, or unset USE_POD_CIDR", kind.family());
+    in_pod_cidr(agent, kind).map(Some).ok_or_else(|| Error::Refused(problem()))
 }
 
 async fn pods_addresses(agent: &Agent) -> Vec<IpAddr> {

@@ -58,6 +58,8 @@ pub struct NodeConfig {
 pub struct InterfaceConfig {
     pub mtu: Option<u32>,
     pub require_mtu_file: bool,
+    /// The config asks for something that only our own agent does.
+    pub expects_our_agent: bool,
     pub queues: u32,
     pub allow_forwarding: bool,
     pub include_default_routes: bool,
@@ -172,6 +174,7 @@ fn interface(root: &Section<'_>) -> Result<InterfaceConfig> {
     Ok(InterfaceConfig {
         mtu: root.number("mtu", MTU_RANGE.0, MTU_RANGE.1)?,
         require_mtu_file: root.is_on("require_mtu_file")?,
+        expects_our_agent: root.is_on("require_agent")? || root.section("capabilities")?.is_on("portMappings")?,
         queues: if queues_given { root.number("num_queues", 1, 4096)?.unwrap_or(1) } else { 1 },
         allow_forwarding: root.section("container_settings")?.is_on("allow_ip_forwarding")?,
         include_default_routes: root.is_on("include_default_routes")?,

@@ -104,3 +104,39 @@ fn uninstall_twice_leaves_only_what_is_not_ours() {
         assert!(!node.path("/var/lib/tortie/mtu").exists());
     }
 }
+
+#[test]
+fn an_mtu_file_that_calico_left_does_not_stand_in_for_our_agents() {
+    let routed = Routed::new(json!({}));
+    let node = routed.node("own", Subnet::Near);
+    node.write("/var/lib/calico/mtu", "1500");
+    let config = tortie_tests::merged(&routed.config(), json!({"capabilities": {"portMappings": true}}));
+    node.add(&config, &node.sandbox()).fails(11, &["/var/lib/tortie/mtu"]);
+}
+
+#[test]
+fn a_node_whose_address_is_on_loopback_takes_the_mtu_of_its_default_route() {
+    let routed = Routed::new(json!({"vxlanMode": "Never"}));
+    let node = routed.node("own", Subnet::Near);
+    node.run("ip link set eth0 mtu 1400; ip address add 192.0.2.9/32 dev lo; ip address add 2001:db8:9::9 dev lo");
+    routed.start(&node, &[("IP", "192.0.2.9"), ("IP6", "2001:db8:9::9")]).wait_until_ready();
+    assert_eq!(node.read("/var/lib/tortie/mtu"), "1400");
+}
+
+#[test]
+fn pools_that_a_node_cannot_use_do_not_keep_its_pods_from_starting() {
+    let routed = Routed::new(json!({}));
+    let (node, objects) = (routed.node("own", Subnet::Near), routed.objects());
+    node.run("ip -6 address flush dev eth0 scope global");
+    objects.put_pool("four", json!({"cidr": "10.244.0.0/16"}));
+    objects.put_pool("rack", json!({"cidr": "10.245.0.0/16", "vxlanMode": "Always", "nodeSelector": "rack == '2'"}));
+    let mut agent = routed.start(&node, &[]);
+    agent.wait_for_problem(&["need this node's IPv6 address"]);
+    wait_until("an MTU with room for IPv6", || {
+        fs::read(node.path("/var/lib/tortie/mtu")).is_ok_and(|mtu| mtu == b"1430")
+    });
+    objects.put_pool("six", json!({"cidr": "fd00:244::/56", "vxlanMode": "Always", "disabled": true}));
+    agent.wait_until_ready();
+    assert_eq!(node.read("/var/lib/tortie/mtu"), "1450");
+    assert!(agent.log().contains("no pool gives vxlan.tortie an address"));
+}

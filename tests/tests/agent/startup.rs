@@ -116,3 +116,19 @@ fn a_setting_that_cannot_work_stops_the_agent_with_its_name() {
         assert!(log.contains(mention) && !log.contains("hunter2"), "{variables:?}: {log}");
     }
 }
+
+#[test]
+fn a_pod_range_that_appears_late_is_found_and_a_node_that_cannot_use_it_says_so() {
+    let site = Site::new(Datastore::Kubernetes);
+    let agent = start(&site, &site.node, &[("USE_POD_CIDR", "true")]);
+    agent.wait_for_problem(&["there is no pool", "CALICO_IPV4POOL_CIDR"]);
+    let config_maps = "/api/v1/namespaces/kube-system/configmaps";
+    site.api().apply(
+        config_maps,
+        &json!({"metadata": {"name": "kube-proxy"}, "data": {"config.conf": "clusterCIDR: 10.244.0.0/16"}}),
+    );
+    wait_until("the pool", || site.objects().list(Kind::Pool).len() == 1);
+    site.api().must("DELETE", &format!("{config_maps}/kube-proxy"), &Value::Null);
+    let found = wait_for("the node's condition", || Some(condition(&site)).filter(|found| found["status"] == "True"));
+    assert!(found["message"].as_str().unwrap().contains("no IPv4 pod CIDR"), "{found}");
+}

@@ -40,6 +40,8 @@ pub fn assert_pods_notice_nothing(cluster: &Cluster, members: &[Member], datasto
     let silence = format!("type filter hook input priority 0; iif != lo tcp dport {} drop;", datastore.port());
     cluster.hub().run(&format!("nft 'table inet outage {{ chain input {{ {silence} }}; }}'"));
     kill_agent(far.node);
+    let readiness = || near.node.run("busybox wget -O- http://127.0.0.1:9641/readyz 2>&1 || true");
+    wait_until("a running agent to notice the outage", || readiness().contains("503"));
     outlast();
     cluster.hub().run("nft delete table inet outage");
     cluster.wait_for_rollout("tortie");

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use ipnetwork::IpNetwork;
+use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::route::RouteAttribute;
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::time::timeout;
 use tortie_ipam::Family;
@@ -44,6 +47,18 @@ impl Kernel {
             }
         }
         Ok(candidates)
+    }
+
+    /// The MTU of the link with the default route. On a routed fabric, the node's own address is on loopback.
+    pub async fn default_route_mtu(&self, family: Family) -> Option<u32> {
+        let far_away = FAR_AWAY.into_iter().find(|address| Family::of(*address) == family)?;
+        let query = RouteMessageBuilder::<IpAddr>::new().destination_prefix(far_away, family.bits()).ok()?.build();
+        let route = pin!(self.0.route().get(query).execute()).try_next().await.ok()??;
+        let link = route
+            .attributes
+            .iter()
+            .find_map(|it| if let RouteAttribute::Oif(link) = it { Some(*link) } else { None })?;
+        Some(name_and_mtu(&self.link_at(link).await.ok()??).1)
     }
 
     /// Makes `wanted` the link's only global address. The new one comes first: losing the last takes the routes too.
