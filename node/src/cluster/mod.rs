@@ -9,7 +9,9 @@ mod view;
 use std::cell::{Ref, RefCell};
 
 pub use changes::{Changes, Dirty};
-pub use facts::{BlockFacts, Peer, Side, Tenant};
+#[cfg(test)]
+pub use facts::Side;
+pub use facts::{BlockFacts, Peer, Tenant};
 pub use follow::follow;
 pub use mac::Mac;
 pub use view::{KubernetesNode, View};
