@@ -1,15 +1,10 @@
 //! `tortiectl`, which is also `kubectl tortie`. Each command is a module with its `Options` and a `run`.
 
-#![allow(dead_code, unused_imports, reason = "the commands that use the shared parts follow")]
-
 mod cluster;
-mod consent;
 mod drops;
-mod errand;
 mod error;
 mod explain;
 mod manifests;
-mod migrate;
 mod output;
 mod target;
 
@@ -19,9 +14,9 @@ use crate::error::{Answer, Error, Result};
 use crate::output::Format;
 
 const KUBECONFIG_HELP: &str = "One file or a list [default: ~/.kube/config, else the pod's service account]";
-const EXIT_CODES: &str = "Exit codes: 0 done, allowed or clean; 1 denied, refused or faults found; 2 a wrong argument or file; 3 no answer to be had.";
+const EXIT_CODES: &str = "Exit codes: 0 done or allowed, 1 denied, 2 a wrong argument or file, 3 no answer to be had.";
 
-/// Looks into a Tortie network, and changes it
+/// Looks into a Tortie network
 #[derive(clap::Parser)]
 #[command(version, bin_name = name_as_typed(), after_help = EXIT_CODES)]
 #[command(mut_arg("kubeconfig", |flag| flag.help(KUBECONFIG_HELP)))]
@@ -41,11 +36,6 @@ enum Command {
     Explain(explain::Options),
     /// Follow the packets that policy drops on this node
     Drops(drops::Options),
-    /// Print the script that completes commands and flags in a shell
-    Completion { shell: clap_complete::Shell },
-    /// Move a cluster under its running pods
-    #[command(subcommand)]
-    Migrate(migrate::Command),
 }
 
 fn main() -> ExitCode {
@@ -67,15 +57,7 @@ async fn run(Arguments { command, output, cluster }: &Arguments) -> Result<Answe
     match command {
         Command::Explain(options) => explain::run(options, cluster, *output).await,
         Command::Drops(options) => drops::run(options, cluster, *output).await,
-        Command::Completion { shell } => print_completion(*shell),
-        Command::Migrate(command) => migrate::run(command, cluster, *output).await,
     }
-}
-
-fn print_completion(shell: clap_complete::Shell) -> Result<Answer> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut <Arguments as clap::CommandFactory>::command(), "tortiectl", &mut script);
-    output::write(Ok(String::from_utf8_lossy(&script).into_owned())).map(|_| Answer::Yes)
 }
 
 fn name_as_typed() -> &'static str {
