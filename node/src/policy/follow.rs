@@ -137,11 +137,8 @@ fn settle(agent: &Agent, enforcer: &mut Enforcer, reports: &mut Reports, knows_n
         }
         Ok(None) => {
             let unsynced = enforcer.feeds().into_iter().filter(|feed| !feed.is_synced);
-            unsynced
-                .filter_map(|feed| feed.failure.as_ref())
-                .take(1)
-                .for_each(|cause| _ = agent.health.fail(PART, cause));
+            unsynced.filter_map(|feed| feed.failure.as_ref()).take(1).for_each(|cause| agent.health.fail(PART, cause));
         }
-        Err(error) => _ = agent.health.fail(PART, error),
+        Err(error) => agent.health.fail(PART, error),
     }
 }
