@@ -14,6 +14,13 @@ const LONGEST_LINE: usize = 6 << 20;
 /// The room that is kept between lines.
 const USUAL_LINE: usize = 32 << 10;
 
+/// Why there is no further line.
+pub enum Stop {
+    Ended,
+    Silent,
+    Broken(String),
+}
+
 pub struct Lines {
     body: Body,
     unread: Bytes,
@@ -29,8 +36,7 @@ impl Lines {
         Self { body, unread: Bytes::new(), line: Vec::new(), longest_silence }
     }
 
-    /// Gives `None` at the end or after a long silence, and the cause if the connection broke.
-    pub async fn next(&mut self) -> Result<Option<&[u8]>, String> {
+    pub async fn next(&mut self) -> Result<&[u8], Stop> {
         self.line.clear();
         self.line.shrink_to(USUAL_LINE);
         loop {
@@ -39,17 +45,17 @@ impl Lines {
             self.line.extend_from_slice(&self.unread[..taken]);
             self.unread.advance(taken);
             if end.is_some() {
-                return Ok(Some(&self.line));
+                return Ok(&self.line);
             }
             if self.line.len() > LONGEST_LINE {
-                return Err("an event is too long".to_owned());
+                return Err(Stop::Broken("an event is too long".to_owned()));
             }
             // Even an empty slice would pin the connection's buffer.
             self.unread = Bytes::new();
-            let Ok(Some(frame)) = tokio::time::timeout(self.longest_silence, self.body.frame()).await else {
-                return Ok(None);
-            };
-            self.unread = frame.map_err(|error| text::root_cause(&error))?.into_data().unwrap_or_default();
+            let heard = tokio::time::timeout(self.longest_silence, self.body.frame()).await;
+            let frame = heard.map_err(|_| Stop::Silent)?.ok_or(Stop::Ended)?;
+            self.unread =
+                frame.map_err(|error| Stop::Broken(text::root_cause(&error)))?.into_data().unwrap_or_default();
         }
     }
 }

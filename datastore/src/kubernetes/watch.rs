@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::exchange::{Reply, Request};
 use super::groups::Resources;
-use super::lines::Lines;
+use super::lines::{Lines, Stop};
 use super::list::List;
 use super::names::Kind;
 use super::{Api, ApiPath};
@@ -225,7 +225,11 @@ impl<K: Send + 'static, V: Send + 'static> Feed for CollectionFeed<K, V> {
                 "the watch of {place} broke ({cause}); check that the Kubernetes API is running"
             ))
         };
-        let line = lines.next().await.map_err(|cause| broken(&cause))?.ok_or(Break::Ended)?;
+        let line = lines.next().await.map_err(|stop| match stop {
+            Stop::Ended => Break::Ended,
+            Stop::Silent => Break::Silent,
+            Stop::Broken(cause) => broken(&cause).into(),
+        })?;
         let Notice { r#type, object } = serde_json::from_slice(line).map_err(|_| broken("it is not JSON"))?;
         if r#type == "ERROR" {
             let Failure { code, message } = serde_json::from_str(object.get()).unwrap_or_default();

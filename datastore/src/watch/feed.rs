@@ -24,9 +24,18 @@ const FULL_COURSE: Duration = Duration::from_secs(60);
 pub enum Break {
     /// The stream ran its course, and nothing was missed.
     Ended,
+    /// Nothing came for a long time. The collection may be quiet, or the server stuck.
+    Silent,
     /// The server cannot go on from our position.
     Lost,
     Failed(Error),
+}
+
+impl Break {
+    /// Whether the server must show that it can still read its store, before a new stream is believed.
+    fn leaves_doubt(&self, lasted: Duration) -> bool {
+        !matches!(self, Self::Ended) || lasted < FULL_COURSE
+    }
 }
 
 impl From<Error> for Break {
@@ -97,9 +106,9 @@ impl<F: Feed> Watcher<F> {
         loop {
             let began = Instant::now();
             let Err(cause) = self.follow(doubtful).await;
-            doubtful = !matches!(cause, Break::Ended) || began.elapsed() < FULL_COURSE;
+            doubtful = cause.leaves_doubt(began.elapsed());
             match cause {
-                Break::Ended => {}
+                Break::Ended | Break::Silent => {}
                 Break::Lost => return self.pause().await,
                 Break::Failed(error) => self.complain(error).await,
             }
@@ -155,5 +164,15 @@ impl<F: Feed> Watcher<F> {
             // The task ends as soon as the reader has gone.
             let _ = self.sender.send(event).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_silence_leaves_doubt_and_a_full_course_does_not() {
+        assert_eq!([Break::Silent, Break::Ended].map(|cause| cause.leaves_doubt(FULL_COURSE * 2)), [true, false]);
     }
 }
