@@ -4,6 +4,7 @@ mod change;
 mod ends;
 mod question;
 mod report;
+mod tunnel;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -56,7 +57,10 @@ pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) 
         try_join!(ends::find(&cluster, &options.source), ends::find(&cluster, &options.destination.target))?;
     let mut world = surroundings(&cluster, source.iter().chain(&destination)).await?;
     let family = options.ipv4.then_some(Family::V4).or(options.ipv6.then_some(Family::V6));
-    let question = Question::new(&source, &destination, family, &options.destination.port, options.protocol()?)?;
+    let mut question = Question::new(&source, &destination, family, &options.destination.port, options.protocol()?)?;
+    for flow in [&mut question.first].into_iter().chain(&mut question.second) {
+        tunnel::correct_source(&cluster, flow).await;
+    }
 
     let before = change.map(|policies| {
         let before = Outcome::new(&world, &question);

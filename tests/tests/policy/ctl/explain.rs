@@ -76,6 +76,22 @@ fn explain_names_the_policy_and_the_rule_for_pods_nodes_and_addresses() {
 }
 
 #[test]
+fn another_node_is_judged_by_its_tunnels_address_where_that_is_known() {
+    let api = SharedApiServer::take();
+    open_shop(&api);
+    let status = json!({"addresses": [{"type": "InternalIP", "address": "203.0.113.7"}]});
+    let node = json!({"metadata": {"name": "node-t"}, "spec": {"podCIDRs": ["10.244.9.0/24"]}, "status": status});
+    api.apply("/api/v1/nodes", &node);
+    let explain = || ran(&mut tortiectl(&api), "explain 203.0.113.7 shop/db:80", "");
+    explain().ends(0, &["if node-t reaches shop/db through a tunnel", "ip route get 10.244.0.2"]);
+    let flannel = json!({"metadata": {"annotations": {"flannel.alpha.coreos.com/backend-type": "vxlan"}}});
+    api.must("PATCH", "/api/v1/nodes/node-t", &flannel);
+    explain().ends(1, &["policy sees 10.244.9.0, not 203.0.113.7"]);
+    api.must("DELETE", "/api/v1/nodes/node-t", &Value::Null);
+    api.must("DELETE", POLICIES, &Value::Null);
+}
+
+#[test]
 fn a_file_is_tried_in_place_of_the_policy_of_its_name_and_nothing_is_applied() {
     let api = SharedApiServer::take();
     open_shop(&api);
