@@ -12,6 +12,10 @@
 TORTIE_POLICY: {{ include "tortie.policy" . | quote }}
 TORTIE_ROUTING: {{ eq .Values.provider "tortie" | quote }}
 USE_POD_CIDR: {{ include "tortie.usesPodCidr" . | default "false" | quote }}
+{{- $cooldown := ((.Values.cni.settings).ipam).cooldown_seconds }}
+{{- if not (kindIs "invalid" $cooldown) }}
+TORTIE_COOLDOWN_SECONDS: {{ int $cooldown | quote }}
+{{- end }}
 {{- if eq .Values.provider "tortie" }}
 {{- with .Values.pool }}
 {{- $when := hasSuffix "-cross-subnet" .mode | ternary "CrossSubnet" "Always" }}

@@ -69,6 +69,15 @@ fn the_config_demands_of_the_agent_only_what_it_does() {
 }
 
 #[test]
+fn the_agent_is_told_the_plugins_cooldown() {
+    for seconds in [0, 120] {
+        let release = Release::of(json!({"cni": {"settings": {"ipam": {"cooldown_seconds": seconds}}}}));
+        assert_eq!(release.variables("agent")["TORTIE_COOLDOWN_SECONDS"], seconds.to_string());
+    }
+    assert!(!Release::of(json!({})).variables("agent").contains_key("TORTIE_COOLDOWN_SECONDS"));
+}
+
+#[test]
 fn without_the_agent_portmap_maps_the_ports_and_the_installer_creates_the_pool() {
     let release = Release::of(json!({"agent": {"enabled": false}}));
     let config = release.config();
