@@ -8,6 +8,8 @@ use crate::{Data, DataKind, Family, Key, Kind, Shape, Value, Verdict};
 
 const CONCATENATED: u32 = 0x80;
 const VERDICT_TYPE: u32 = 0xffff_ff00;
+/// Each column's share of a key's type.
+const TYPE_BITS: u32 = 6;
 
 /// What must be equal for a set in the kernel to serve as one of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,13 @@ impl Layout {
             counted: !set.bytes(set::EXPR).is_empty(),
         }
     }
+
+    /// The family of the first column, if that holds single addresses.
+    pub fn leading_family(&self) -> Option<Family> {
+        let first = self.key_type >> (self.key_type.checked_ilog2()? / TYPE_BITS * TYPE_BITS);
+        let family = Family::BOTH.into_iter().find(|family| type_number(&[Kind::Address(*family)]) == first);
+        family.filter(|_| self.flags & libc::NFT_SET_INTERVAL as u32 == 0)
+    }
 }
 
 /// The kernel only stores this. It tells `nft` how to print the elements.
@@ -62,7 +71,7 @@ fn type_number(columns: &[Kind]) -> u32 {
         Kind::Icmpv6Type => 29,
         Kind::Name => 41,
     };
-    columns.iter().fold(0, |joined, kind| joined << 6 | number(kind))
+    columns.iter().fold(0, |joined, kind| joined << TYPE_BITS | number(kind))
 }
 
 pub fn check_columns(count: usize) -> Result<(), String> {

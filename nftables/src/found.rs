@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::IpAddr;
 
-use crate::Base;
 use crate::element::{Element, Layout};
 use crate::message::{Attributes, Header, Writer};
 use crate::socket::Socket;
 use crate::uapi::{self, chain, counter, data, element, elements, expr, hook, message, object, set};
+use crate::{Base, Family};
 
 pub const INET: u8 = libc::NFPROTO_INET as u8;
 
@@ -105,6 +106,28 @@ pub fn read_element_counts(socket: &Socket, table: &str, set: &str) -> io::Resul
         Some((found.nested(element::KEY).bytes(data::VALUE).to_vec(), count))
     })?;
     Ok(counts.into_iter().flatten().collect())
+}
+
+pub fn read_addresses(
+    socket: &Socket,
+    table: &str,
+    is_wanted: impl Fn(&str) -> bool,
+) -> io::Result<BTreeMap<String, Vec<IpAddr>>> {
+    let sets = list(socket, message::GETSET, table, |found| {
+        let name = Some(found.text(set::NAME)).filter(|name| is_wanted(name))?;
+        Some((name.to_owned(), Layout::read(found).leading_family()?))
+    })?;
+    let read = |(name, family): (String, Family)| {
+        let addresses = read_elements(socket, table, &name, |found| {
+            let key = found.nested(element::KEY).bytes(data::VALUE);
+            match family {
+                Family::V4 => key.first_chunk::<4>().copied().map(IpAddr::from),
+                Family::V6 => key.first_chunk::<16>().copied().map(IpAddr::from),
+            }
+        })?;
+        Ok((name, addresses.into_iter().flatten().collect()))
+    };
+    sets.into_iter().map(read).collect()
 }
 
 fn list<T>(socket: &Socket, kind: u16, table: &str, parse: impl Fn(Attributes) -> Option<T>) -> io::Result<Vec<T>> {

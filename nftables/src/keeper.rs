@@ -1,11 +1,12 @@
 //! Keeps one table in the kernel as it is described.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use crate::batch::{Batch, invalid};
 use crate::element::bounds;
 use crate::expression::checked_name;
-use crate::found::{Found, INET, read_counters, read_element_counts};
+use crate::found::{Found, INET, read_addresses, read_counters, read_element_counts};
 use crate::journal::{Journal, replacement};
 use crate::plan::Plan;
 use crate::socket::Socket;
@@ -71,6 +72,11 @@ impl Keeper {
         let counts =
             read_element_counts(&self.socket, &self.name, set).map_err(Error::during("read a set's counters"))?;
         Ok(elements.keys().filter_map(|key| Some((key.clone(), *counts.get(&bounds(shape, key)?.0)?))).collect())
+    }
+
+    /// What the kernel has now, perhaps from an earlier process, in the wanted sets whose keys start with an address.
+    pub fn found_addresses(&self, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<String, Vec<IpAddr>>, Error> {
+        read_addresses(&self.socket, &self.name, is_wanted).map_err(Error::during("read the nftables sets"))
     }
 
     /// Deletes the table, if the kernel has it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::Pod;
 
-/// What records beyond the reach of a pod's owner say of an address in its annotation.
+/// What records beyond the reach of a pod's owner say of an address that it shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
     None,
@@ -13,6 +13,8 @@ pub enum Evidence {
     InNodeRange,
     /// IPAM has booked it for this pod.
     Allocated,
+    /// IPAM has booked it for someone else, so not even this pod's status counts.
+    Anothers,
 }
 
 pub trait Records {
@@ -54,27 +56,24 @@ impl Pod {
 
     fn claim(&self, address: IpAddr, records: &dyn Records) -> Option<Claim> {
         let is_annotated = self.annotated_addresses.as_ref().map(|list| list.contains(&address));
-        let evidence = if is_annotated == Some(true) { records.evidence(self, address) } else { Evidence::None };
-        match (evidence, self.status_addresses.contains(&address)) {
-            (Evidence::Allocated, _) => Some(Claim::Allocated),
+        match (records.evidence(self, address), self.status_addresses.contains(&address)) {
+            (Evidence::Anothers, _) => None,
+            (Evidence::Allocated, _) if is_annotated == Some(true) => Some(Claim::Allocated),
             (_, true) if is_annotated == Some(false) => Some(Claim::Superseded),
             (_, true) => Some(Claim::Status),
             (Evidence::InNodeRange, false) => Some(Claim::InNodeRange),
-            (Evidence::None, false) => None,
+            (Evidence::None | Evidence::Allocated, false) => None,
         }
     }
 }
 
-/// Whether the answer can change with the records alone.
+/// Whether the answer can change with the records, short of a booking for another.
 pub(crate) fn is_in_doubt(claimants: &[Arc<Pod>], address: IpAddr) -> bool {
     claimants.len() > 1 || claimants.iter().any(|pod| !pod.status_addresses.contains(&address))
 }
 
 /// Of equal claims, that of a pod being deleted yields. If that does not settle it, the address is nobody's.
 pub(crate) fn owner<'a>(claimants: &'a [Arc<Pod>], address: IpAddr, records: &dyn Records) -> Option<&'a Arc<Pod>> {
-    if !is_in_doubt(claimants, address) {
-        return claimants.first();
-    }
     let strength = |pod: &Pod| Some((pod.claim(address, records)?, !pod.deleting));
     let best = claimants.iter().filter_map(|pod| strength(pod)).max()?;
     let mut winners = claimants.iter().filter(|pod| strength(pod) == Some(best));

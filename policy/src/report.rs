@@ -69,6 +69,7 @@ impl fmt::Display for DropReport {
         let action = if self.audit { "would drop" } else { "dropped" };
         write!(f, "{action} {protocol} {source} -> {destination}: ")?;
         match self.reason {
+            DropReason::Policy if self.policies.is_empty() => write!(f, "it belongs to no tracked connection"),
             DropReason::Policy => {
                 write!(f, "no {direction} rule allows it in {}", self.policies.join(", ").escape_debug())
             }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnetwork::IpNetwork;
+
 use crate::intern::Pool;
 use crate::{Direction, Id, Labels, Name, NamedPort, Namespace, Pod, Policy, Records, claims};
 
@@ -103,6 +105,11 @@ impl World {
 
     pub(crate) fn claimants(&self, address: IpAddr) -> &[Arc<Pod>] {
         self.claimants.get(&address).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn claimed_in(&self, network: IpNetwork) -> impl Iterator<Item = IpAddr> {
+        let from_first = self.claimants.range(network.network()..).map(|(address, _)| *address);
+        from_first.take_while(move |address| network.contains(*address))
     }
 
     pub(crate) fn namespace_labels(&self, name: &str) -> Option<&Labels> {

@@ -23,7 +23,7 @@ pub struct BlockFacts {
     pub in_use: usize,
     /// Changes with every write, and goes back with a restore.
     pub sequence_number: u64,
-    /// A sorted hash of each address with its [`Tenant`].
+    /// A sorted hash of each address with its [`Tenant`], and of each such address alone.
     tenancies: Box<[u64]>,
 }
 
@@ -49,8 +49,10 @@ impl BlockFacts {
         let lent = block_owners(block).filter_map(|(address, owner)| {
             owner.attribute("node").filter(|holder| Some(*holder) != node).map(|holder| (address, holder.to_owned()))
         });
-        let tenancy = |(address, owner): (IpAddr, &Owner)| Some(HASHER.hash_one((address, Tenant::of(owner)?)));
-        let mut tenancies: Box<[u64]> = block_owners(block).filter_map(tenancy).collect();
+        let tenancy = |(address, owner): (IpAddr, &Owner)| {
+            Some([HASHER.hash_one((address, Tenant::of(owner)?)), HASHER.hash_one(address)])
+        };
+        let mut tenancies: Box<[u64]> = block_owners(block).filter_map(tenancy).flatten().collect();
         tenancies.sort_unstable();
         Self {
             node: node.map(str::to_owned),
@@ -63,6 +65,10 @@ impl BlockFacts {
 
     pub fn books(&self, address: IpAddr, tenant: Tenant<'_>) -> bool {
         self.tenancies.binary_search(&HASHER.hash_one((address, tenant))).is_ok()
+    }
+
+    pub fn has_tenant(&self, address: IpAddr) -> bool {
+        self.tenancies.binary_search(&HASHER.hash_one(address)).is_ok()
     }
 
     /// Its owner, and each node that has borrowed from it.

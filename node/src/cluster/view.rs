@@ -29,6 +29,15 @@ impl View {
         self.pools.is_synced() && self.blocks.is_synced() && self.nodes.is_synced() && self.felix.is_synced()
     }
 
+    pub fn has_listed_nodes(&self) -> bool {
+        self.nodes.is_synced()
+    }
+
+    /// Whether the blocks' watch is in touch with the datastore.
+    pub fn has_current_blocks(&self) -> bool {
+        self.blocks.is_synced() && self.blocks.stale_since().is_none()
+    }
+
     /// Since when a watch of the datastore has been cut off, if one is.
     pub fn stale_since(&self) -> Option<Instant> {
         let each =

@@ -71,6 +71,11 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// The kernel may hold an earlier agent's rules, so the view ages from now until the first list.
+    pub fn unread() -> Self {
+        Self { stale_since: Some(Instant::now()), ..Self::default() }
+    }
+
     pub fn apply<T: Watched>(&mut self, planner: &mut Planner, event: Event<ObjectName, T>) {
         match event {
             Event::Put(name, object) => {

@@ -48,21 +48,26 @@ pub async fn run(agent: &Agent) -> Infallible {
     let (policy, suspects) = (&agent.policy, &agent.policy.suspects);
     loop {
         suspects.found.notified().await;
-        let mut addresses = suspects.addresses.take();
-        if suspects.every_guarded_pod.take() {
+        let (vacated, every_guarded_pod) = (suspects.addresses.take(), suspects.every_guarded_pod.take());
+        let mut addresses = vacated.clone();
+        if every_guarded_pod {
             policy.with_enforcer(|enforcer| addresses.extend(guarded(&enforcer.planner).into_keys()));
         }
-        let outcome = end_forbidden(agent, &addresses).await;
+        let outcome = end_forbidden(agent, &addresses, &vacated).await;
         agent.health.report("policy's connections", &outcome);
         match outcome {
             Ok(ended) => _ = policy.metrics.ended_flows.inc_by(ended as u64),
-            Err(_) => suspects.add(addresses, false),
+            Err(_) => suspects.add(vacated, every_guarded_pod),
         }
         sleep(PAUSE).await;
     }
 }
 
-async fn end_forbidden(agent: &Agent, addresses: &BTreeSet<IpAddr>) -> Result<usize, Error> {
+async fn end_forbidden(
+    agent: &Agent,
+    addresses: &BTreeSet<IpAddr>,
+    vacated: &BTreeSet<IpAddr>,
+) -> Result<usize, Error> {
     let mut flows = conntrack::list(addresses.iter().copied().map(Filter::Address).collect()).await?;
     if flows.is_empty() {
         return Ok(0);
@@ -70,7 +75,9 @@ async fn end_forbidden(agent: &Agent, addresses: &BTreeSet<IpAddr>) -> Result<us
     let own = node_addresses()?;
     agent.policy.with_enforcer(|enforcer| {
         let links = guarded(&enforcer.planner);
-        flows.retain(|flow| is_forbidden(&enforcer.planner, &links, &own, flow));
+        flows.retain(|flow| {
+            is_forbidden(&enforcer.planner, &links, &own, flow) && !is_spared(&enforcer.planner, vacated, flow)
+        });
     });
     Ok(conntrack::delete_flows(flows).await?)
 }
@@ -90,6 +97,12 @@ fn is_forbidden(planner: &Planner, links: &BTreeMap<IpAddr, &Link>, node: &BTree
     };
     let is_from_node = client.is_loopback() || node.contains(&client);
     !is_from_node && [(Direction::Egress, client), (Direction::Ingress, server.ip())].into_iter().any(forbids)
+}
+
+/// A sandbox that outlives its Pod has no labels to be judged by, and keeps its connections while its peers last.
+fn is_spared(planner: &Planner, vacated: &BTreeSet<IpAddr>, flow: &Flow) -> bool {
+    let ends = [flow.original.source.ip(), flow.reply.source.ip()];
+    !ends.iter().any(|end| vacated.contains(end)) && ends.iter().any(|end| planner.is_orphan(*end))
 }
 
 fn node_addresses() -> Result<BTreeSet<IpAddr>, Error> {

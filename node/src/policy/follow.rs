@@ -16,6 +16,7 @@ use super::reports::Reports;
 use super::table::Style;
 use super::{Mode, local};
 use crate::agent::Agent;
+use crate::cluster::Dirty;
 use crate::error::Error;
 
 const PART: &str = "policy";
@@ -33,9 +34,7 @@ enum News {
     Namespace(Event<ObjectName, Namespace>),
     Policy(Event<ObjectName, Policy>),
     /// IPAM's records or a node's pod CIDRs.
-    Records {
-        of_nodes: bool,
-    },
+    Records(Dirty),
     Tampering,
     Nothing,
 }
@@ -53,6 +52,23 @@ impl Damage {
     }
 }
 
+/// The kernel would not take the table.
+struct Refused;
+
+/// Each attempt after a refusal builds the whole table, which is too dear to do for every event.
+#[derive(Default)]
+struct Backoff {
+    until: Option<Instant>,
+}
+
+impl Backoff {
+    fn attempt(&mut self, now: impl Fn() -> Instant, work: impl FnOnce() -> Result<(), Refused>) {
+        if self.until.is_none_or(|until| now() >= until) {
+            self.until = work().err().map(|Refused| now() + RETRY);
+        }
+    }
+}
+
 pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
     agent.health.starting(PART);
     let (policy, started) = (&agent.policy, Instant::now());
@@ -61,10 +77,11 @@ pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
     policy.enforcer.replace(Some(enforcer));
     let (mut watches, mut cluster, mut pods) = (watches(api), agent.cluster.subscribe(), agent.pods.subscribe());
     let (mut reports, mut known_records, mut retry_at) = (Reports::default(), None, Some(started));
+    let mut backoff = Backoff::default();
     loop {
         let news = tokio::select! {
             Some(news) = watches.next() => news,
-            dirty = cluster.next() => News::Records { of_nodes: !dirty.nodes.is_empty() },
+            dirty = cluster.next() => News::Records(dirty),
             Ok(()) = pods.changed() => News::Nothing,
             () = damage.next() => News::Tampering,
             () = sleep_until(retry_at.unwrap_or(started)), if retry_at.is_some() => News::Nothing,
@@ -77,10 +94,11 @@ pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
                 enforcer.planner.set_attachments(local::attachments(live.values().map(|record| &**record)));
             }
             let has_ipam = agent.cluster.view().is_synced() || started.elapsed() >= PATIENCE_FOR_IPAM;
-            settle(agent, enforcer, &mut reports, records.is_some() && has_ipam);
+            backoff.attempt(Instant::now, || settle(agent, enforcer, &mut reports, records.is_some() && has_ipam));
             reports.staleness(agent, enforcer) && enforcer.is_in_force
         });
         (known_records, retry_at) = (records, (is_well != Some(true)).then(|| Instant::now() + RETRY));
+        retry_at = backoff.until.or(retry_at);
         policy.progress.send_replace(());
         // Lets the watches fill their queues, so that a burst makes few batches.
         tokio::task::yield_now().await;
@@ -108,19 +126,24 @@ fn take(agent: &Agent, enforcer: &mut Enforcer, news: News) {
         News::Pod(event) => enforcer.pods.apply(&mut enforcer.planner, event),
         News::Namespace(event) => enforcer.namespaces.apply(&mut enforcer.planner, event),
         News::Policy(event) => enforcer.policies.apply(&mut enforcer.planner, event),
-        News::Records { of_nodes } => {
-            enforcer.planner.records_changed();
-            if of_nodes {
-                enforcer.writer.set_nodes(local::node_addresses(&agent.cluster.view()));
-            }
-        }
+        News::Records(dirty) => take_records(agent, enforcer, &dirty),
         News::Tampering => enforcer.note_tampering(),
         News::Nothing => {}
     }
 }
 
+fn take_records(agent: &Agent, enforcer: &mut Enforcer, dirty: &Dirty) {
+    let view = agent.cluster.view();
+    enforcer.planner.records_changed();
+    let blocks = if dirty.resynced { view.blocks().keys().collect() } else { Vec::new() };
+    blocks.into_iter().chain(&dirty.blocks).for_each(|block| enforcer.planner.bookings_changed(*block));
+    if view.has_listed_nodes() && (dirty.resynced || !dirty.nodes.is_empty()) {
+        enforcer.writer.set_nodes(local::node_addresses(&view));
+    }
+}
+
 /// Until every input is known, the kernel keeps the rules that it has.
-fn settle(agent: &Agent, enforcer: &mut Enforcer, reports: &mut Reports, knows_node: bool) {
+fn settle(agent: &Agent, enforcer: &mut Enforcer, reports: &mut Reports, knows_node: bool) -> Result<(), Refused> {
     let is_ready = knows_node && enforcer.has_whole_view();
     let outcome =
         enforcer.repair().and_then(|()| is_ready.then(|| enforcer.enforce(&*agent.cluster.view())).transpose());
@@ -139,6 +162,32 @@ fn settle(agent: &Agent, enforcer: &mut Enforcer, reports: &mut Reports, knows_n
             let unsynced = enforcer.feeds().into_iter().filter(|feed| !feed.is_synced);
             unsynced.filter_map(|feed| feed.failure.as_ref()).take(1).for_each(|cause| agent.health.fail(PART, cause));
         }
-        Err(error) => agent.health.fail(PART, error),
+        Err(error) => {
+            agent.health.fail(PART, error);
+            return Err(Refused);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_refusal_news_neither_brings_on_the_next_attempt_nor_puts_it_off() {
+        let (mut backoff, mut attempts, start) = (Backoff::default(), Vec::new(), Instant::now());
+        for tenth in 0..13 {
+            let now = start + RETRY * tenth / 10;
+            backoff.attempt(
+                || now,
+                || {
+                    attempts.push(tenth);
+                    if tenth == 0 { Err(Refused) } else { Ok(()) }
+                },
+            );
+            assert_eq!(backoff.until, (tenth < 10).then_some(start + RETRY));
+        }
+        assert_eq!(attempts, [0, 10, 11, 12]);
     }
 }

@@ -47,8 +47,12 @@ impl Records for View {
     fn evidence(&self, pod: &Pod, address: IpAddr) -> Evidence {
         // Where a block covers the address, a pod CIDR that the controller manager also gave out means nothing.
         if let Some((_, block)) = self.block_holding(address) {
-            let is_booked = block.books(address, Tenant::Pod { namespace: &pod.id.namespace, name: &pod.id.name });
-            return if is_booked { Evidence::Allocated } else { Evidence::None };
+            if block.books(address, Tenant::Pod { namespace: &pod.id.namespace, name: &pod.id.name }) {
+                return Evidence::Allocated;
+            }
+            // A booking from before an outage may be the last owner's.
+            let is_taken = block.has_tenant(address) && self.has_current_blocks();
+            return if is_taken { Evidence::Anothers } else { Evidence::None };
         }
         let mut ranges = self.nodes().get(&*pod.node).into_iter().flat_map(|node| &node.pod_cidrs);
         if ranges.any(|range| is_for_pods(*range, address)) { Evidence::InNodeRange } else { Evidence::None }

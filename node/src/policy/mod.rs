@@ -7,6 +7,7 @@ mod enforcer;
 mod feed;
 mod flows;
 mod follow;
+mod inherited;
 mod ipvs;
 mod local;
 mod metrics;

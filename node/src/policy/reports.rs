@@ -39,7 +39,7 @@ impl Reports {
 
     /// Returns whether the view is current.
     pub fn staleness(&mut self, agent: &Agent, enforcer: &Enforcer) -> bool {
-        let feeds = enforcer.feeds().into_iter().filter(|feed| feed.is_synced);
+        let feeds = enforcer.feeds().into_iter();
         let oldest = feeds.filter_map(|feed| Some((feed.stale_since?.elapsed(), &feed.failure))).max();
         agent.policy.metrics.view_age.set(oldest.map_or(0.0, |(age, _)| age.as_secs_f64()));
         let cooldown = Duration::from_secs(agent.settings.policy.cooldown_seconds);

@@ -4,19 +4,21 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 use serde_json::{Value, json};
-use tortie_datastore::model::{Labels, Node, NodeBgp, OrchestratorRef};
+use tortie_datastore::model::{Labels, Node, NodeAddress, NodeBgp, OrchestratorRef};
+use tortie_ipam::parse_cidr;
 
 use crate::cluster::KubernetesNode;
 use crate::routing::TunnelKind;
 
 /// Where Calico notes which labels came from Kubernetes, so that they can be taken off again.
 const COPIED_LABELS: &str = "projectcalico.org/kube-labels";
+const INTERNAL_IP: &str = "InternalIP";
 
 #[derive(Default)]
 pub struct Publication {
     pub addresses: Vec<IpNetwork>,
     pub tunnels: Vec<(TunnelKind, Option<IpAddr>)>,
-    /// To copy into etcd, where pools select on its labels and peers read its pod CIDRs.
+    /// To copy into etcd, where pools select on its labels and peers read its pod CIDRs and InternalIPs.
     pub kubernetes: Option<KubernetesNode>,
 }
 
@@ -53,12 +55,23 @@ fn copy(kubernetes: &KubernetesNode, node: &mut Node) {
     if node.pod_cidrs() != kubernetes.pod_cidrs() {
         object_in(node.other.entry("status").or_insert(Value::Null))["podCIDRs"] = json!(kubernetes.pod_cidrs());
     }
+    copy_internal_ips(&kubernetes.internal_ips(), &mut node.spec.addresses);
     let annotations = object_in(node.metadata.other.entry("annotations").or_insert(Value::Null));
     let copied: Labels =
         annotations[COPIED_LABELS].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     annotations[COPIED_LABELS] = json!(kubernetes.labels()).to_string().into();
     node.metadata.labels.retain(|name, _| !copied.contains_key(name));
     node.metadata.labels.extend(kubernetes.labels().clone());
+}
+
+/// With routing off these are all that peers know of where the node takes tunnel packets.
+fn copy_internal_ips(wanted: &[IpAddr], addresses: &mut Vec<NodeAddress>) {
+    let is_internal = |entry: &NodeAddress| entry.kind == INTERNAL_IP;
+    let stored = addresses.iter().filter(|entry| is_internal(entry));
+    if stored.map(|entry| Some(parse_cidr(&entry.address)?.ip())).ne(wanted.iter().copied().map(Some)) {
+        addresses.retain(|entry| !is_internal(entry));
+        addresses.extend(wanted.iter().map(|it| NodeAddress { address: it.to_string(), kind: INTERNAL_IP.to_owned() }));
+    }
 }
 
 fn object_in(value: &mut Value) -> &mut Value {
@@ -71,6 +84,18 @@ fn object_in(value: &mut Value) -> &mut Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn internal_ips_follow_kubernetes_and_other_addresses_stay() {
+        let entry = |kind: &str, address: &str| json!({"type": kind, "address": address});
+        let (external, internal) = (entry("ExternalIP", "203.0.113.1"), entry("InternalIP", "192.0.2.2"));
+        let stored =
+            json!({"metadata": {"name": "a"}, "spec": {"addresses": [entry("InternalIP", "192.0.2.1"), external]}});
+        let mut node: Node = serde_json::from_value(stored).unwrap();
+        let kubernetes = json!({"status": {"addresses": [entry("Hostname", "a"), internal]}});
+        copy(&serde_json::from_value(kubernetes).unwrap(), &mut node);
+        assert_eq!(json!(node.spec.addresses), json!([external, internal]));
+    }
 
     #[test]
     fn labels_follow_kubernetes_and_all_else_survives() {

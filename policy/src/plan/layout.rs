@@ -54,8 +54,11 @@ impl Attachment {
     /// A later pod of the same name must not lend its labels to this sandbox.
     pub(super) fn pod_in<'w>(&self, world: &'w World, node: &str) -> Option<&'w Arc<Pod>> {
         let pod = world.pod(self.pod.as_ref()?)?;
-        let is_same = *pod.node == *node && self.uid.as_deref().is_none_or(|uid| pod.has_uid(uid));
-        (is_same && !pod.host_network).then_some(pod)
+        (*pod.node == *node && self.is_of(pod) && !pod.host_network).then_some(pod)
+    }
+
+    pub(super) fn is_of(&self, pod: &Pod) -> bool {
+        self.pod.as_ref() == Some(&pod.id) && self.uid.as_deref().is_none_or(|uid| pod.has_uid(uid))
     }
 }
 

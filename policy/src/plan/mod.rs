@@ -4,10 +4,12 @@ mod groups;
 mod judge;
 mod layout;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::net::IpAddr;
 use std::sync::Arc;
+
+use ipnetwork::IpNetwork;
 
 pub use self::groups::{Group, Member};
 use self::groups::{Holder, Holders};
@@ -21,6 +23,10 @@ pub struct Planner {
     usual_link: Box<dyn Fn(&Id) -> String>,
     attachments: Vec<Attachment>,
     local_pods: BTreeSet<Id>,
+    /// Static pods that run here, and stay in the world though their mirrors have left the API.
+    lost_mirrors: BTreeSet<Id>,
+    /// Addresses that have lost their pod, and are vacated once these attachments go.
+    lingering: BTreeMap<IpAddr, Attachment>,
     holders: Holders,
     layout: Layout,
     groups: BTreeSet<Arc<Group>>,
@@ -37,7 +43,7 @@ pub struct Update {
     /// Only for groups that were in use before and still are.
     pub added: Vec<(Arc<Group>, Member)>,
     pub removed: Vec<(Arc<Group>, Member)>,
-    /// Addresses that were in some group, and whose pod no longer has them.
+    /// Addresses that were in some group, and whose pod, or on this node its sandbox, no longer has them.
     pub vacated: Vec<IpAddr>,
 }
 
@@ -50,6 +56,8 @@ impl Planner {
             usual_link: Box::new(usual_link),
             attachments: Vec::new(),
             local_pods: BTreeSet::new(),
+            lost_mirrors: BTreeSet::new(),
+            lingering: BTreeMap::new(),
             holders: Holders::default(),
             layout: Layout::default(),
             groups: BTreeSet::new(),
@@ -88,6 +96,11 @@ impl Planner {
         attachment.pod_in(&self.world, &self.node)
     }
 
+    /// Whether a sandbox on this node has the address, and the API no longer has its pod.
+    pub fn is_orphan(&self, address: IpAddr) -> bool {
+        self.pod_at(address).is_none() && self.attachment_at(address).is_some_and(|it| it.pod.is_some())
+    }
+
     pub fn set_namespace(&mut self, name: &str, namespace: Option<Namespace>) {
         if self.world.namespace_labels(name) != namespace.as_ref().map(|namespace| &namespace.labels) {
             self.dirty_addresses.extend(self.holders.in_namespace(name));
@@ -99,6 +112,11 @@ impl Planner {
     }
 
     pub fn set_pod(&mut self, id: &Id, pod: Option<Pod>) {
+        if pod.is_none() && self.is_running_static_pod(id) {
+            self.lost_mirrors.insert(id.clone());
+            return;
+        }
+        self.lost_mirrors.remove(id);
         let versions = self.world.pod(id).map(|old| &**old).into_iter().chain(&pod);
         self.dirty_addresses.extend(versions.flat_map(Pod::claimed_addresses));
         self.is_layout_dirty |= self.local_pods.remove(id);
@@ -131,11 +149,17 @@ impl Planner {
         let old = mem::replace(&mut self.attachments, kept);
         self.is_layout_dirty |= old != self.attachments;
         self.dirty_addresses.extend(old.into_iter().flat_map(|attachment| attachment.addresses));
+        mem::take(&mut self.lost_mirrors).iter().for_each(|id| self.set_pod(id, None));
     }
 
     /// Call it when IPAM's records or the nodes' pod CIDRs have changed.
     pub fn records_changed(&mut self) {
         self.dirty_addresses.extend(&self.doubtful_addresses);
+    }
+
+    /// Call it too for each block whose bookings have changed.
+    pub fn bookings_changed(&mut self, block: IpNetwork) {
+        self.dirty_addresses.extend(self.world.claimed_in(block));
     }
 
     pub fn update(&mut self, records: &dyn Records) -> Update {
@@ -156,6 +180,11 @@ impl Planner {
         }
         self.groups.extend(wanted.into_iter().flatten().map(Arc::new));
         update
+    }
+
+    fn is_running_static_pod(&self, id: &Id) -> bool {
+        let Some(uid) = self.world.pod(id).and_then(|pod| pod.static_uid.as_deref()) else { return false };
+        self.attachments.iter().any(|it| it.pod.as_ref() == Some(id) && it.uid.as_deref() == Some(uid))
     }
 
     fn attachment_at(&self, address: IpAddr) -> Option<&Attachment> {
@@ -194,6 +223,10 @@ impl Planner {
         } else {
             self.doubtful_addresses.remove(&address);
         }
+        if self.lingering.get(&address).is_some_and(|it| self.attachment_at(address) != Some(it)) {
+            self.lingering.remove(&address);
+            update.vacated.push(address);
+        }
         let old = self.holders.replace(address, self.holder(address, records));
         let (old, new) = (old.as_ref(), self.holders.get(address));
         let is_same_pod = old.zip(new).is_some_and(|(old, new)| old.pod.uid == new.pod.uid);
@@ -208,7 +241,10 @@ impl Planner {
             was_member |= !before.is_empty();
         }
         if was_member && !is_same_pod {
-            update.vacated.push(address);
+            match self.attachment_at(address).filter(|it| old.is_some_and(|old| it.is_of(&old.pod))).cloned() {
+                Some(attachment) => _ = self.lingering.insert(address, attachment),
+                None => update.vacated.push(address),
+            }
         }
     }
 }

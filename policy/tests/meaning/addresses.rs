@@ -42,6 +42,13 @@ fn only_ipam_outranks_a_live_pods_status() {
 }
 
 #[test]
+fn a_booking_for_another_voids_even_a_lone_status() {
+    let lone = pod("a", "new", ADDRESS, &[]);
+    assert_eq!(owner(&[&lone], Evidence::None).unwrap(), "new");
+    assert_eq!(owner(&[&lone], Evidence::Anothers), None);
+}
+
+#[test]
 fn a_pod_that_has_finished_been_torn_down_or_moved_on_yields_its_address() {
     for edit in [("/status/phase", json!("Succeeded")), annotated(""), annotated("10.0.0.6/32")] {
         let old = pod("a", "old", ADDRESS, &[edit]);

@@ -83,14 +83,15 @@ impl Inputs {
             4 => {
                 self.epoch += 1;
                 planner.records_changed();
+                ["10.0.0.0/26", "fd00::/122"].iter().for_each(|it| planner.bookings_changed(it.parse().unwrap()));
             }
             _ => planner.set_pod(&id, exists.then(|| any_pod(rng, &id))),
         }
     }
 
     fn update(&self, planner: &mut Planner) -> Update {
-        let all = [Evidence::None, Evidence::InNodeRange, Evidence::Allocated];
-        planner.update(&|pod: &Pod, _: IpAddr| all[(self.epoch + usize::from(pod.id.name.as_bytes()[0])) % 3])
+        let all = [Evidence::None, Evidence::InNodeRange, Evidence::Allocated, Evidence::Anothers];
+        planner.update(&|pod: &Pod, _: IpAddr| all[(self.epoch + usize::from(pod.id.name.as_bytes()[0])) % all.len()])
     }
 
     fn afresh(&self, like: &Planner) -> Planner {
@@ -181,4 +182,38 @@ fn a_sandbox_is_closed_unless_the_api_has_its_very_pod_on_this_node() {
     assert_eq!(guard(&[("/spec/nodeName", json!("node-b"))], None), Guard::Closed);
     let mirror = ("/metadata/annotations", json!({"kubernetes.io/config.mirror": "static"}));
     assert_eq!(guard(&[mirror], Some("static")), Guard::Open);
+}
+
+/// `a/web` runs here, and is a peer that `a/db` beside it allows.
+fn running(edits: &[(&str, Value)], uid: &str) -> (Planner, Id, IpAddr) {
+    let (mut planner, id) = (planner(), Id::new("a", "web"));
+    let spec = json!({"podSelector": app("db"), "ingress": [{"from": [{"podSelector": app("web")}]}]});
+    planner.set_policy(&id, Some(policy("a", "web", spec)));
+    planner.set_pod(&Id::new("a", "db"), Some(pod("a", "db", ADDRESSES[1], &[])));
+    planner.set_pod(&id, Some(pod("a", "web", ADDRESSES[0], edits)));
+    planner.set_attachments(vec![attachment(&id, ADDRESSES[0], Some(uid))]);
+    planner.update(&NoRecords);
+    (planner, id, ADDRESSES[0].parse().unwrap())
+}
+
+#[test]
+fn a_local_address_is_vacated_when_its_sandbox_goes_and_not_when_its_pod_does() {
+    let (mut planner, id, address) = running(&[], "web");
+    planner.set_pod(&id, None);
+    assert!(planner.update(&NoRecords).vacated.is_empty() && planner.is_orphan(address));
+    planner.set_attachments(Vec::new());
+    assert_eq!(planner.update(&NoRecords).vacated, [address]);
+}
+
+#[test]
+fn a_static_pod_goes_by_its_last_mirror_for_as_long_as_it_runs() {
+    let mirror = ("/metadata/annotations", json!({"kubernetes.io/config.mirror": "static"}));
+    let (mut planner, id, address) = running(std::slice::from_ref(&mirror), "static");
+    for next in [None, Some(pod("a", "web", "", &[mirror, ("/metadata/uid", json!("second"))])), None] {
+        planner.set_pod(&id, next);
+        assert_eq!(planner.update(&NoRecords), Update::default());
+    }
+    planner.set_attachments(Vec::new());
+    assert!(planner.update(&NoRecords).vacated.contains(&address));
+    assert_eq!(planner.world().pod(&id), None);
 }

@@ -16,6 +16,8 @@ const EGRESS_PRIORITY: i32 = -20;
 const INGRESS_PRIORITY: i32 = -19;
 /// Packets logged a second, and in a burst, for each reason and direction.
 const LOG_LIMIT: (u32, u32) = (100, 200);
+/// Each guard's share of the log, a second and in a burst, so that one noisy workload does not hide the others.
+const GUARD_LOG_LIMIT: (u32, u32) = (20, 40);
 const LINK_LOCAL: (Ipv6Addr, Ipv6Addr) = (Ipv6Addr::from_bits(0xfe80 << 112), Ipv6Addr::from_bits((0xfec0 << 112) - 1));
 /// Multicast listener reports, and router solicitations; neighbour solicitations and advertisements; MLDv2 reports.
 const DISCOVERY_TYPES: [(u8, u8); 3] = [(131, 133), (135, 136), (143, 143)];
@@ -32,12 +34,16 @@ pub fn unknown_chain(direction: Direction) -> String {
     format!("refuse-unknown-{direction}")
 }
 
-pub fn refusing_chain(direction: Direction) -> String {
+fn refusing_chain(direction: Direction) -> String {
     format!("refuse-{direction}")
 }
 
-pub fn logging_chain(direction: Direction) -> String {
+fn logging_chain(direction: Direction) -> String {
     format!("log-{direction}")
+}
+
+fn untracked_chain(direction: Direction) -> String {
+    format!("refuse-untracked-{direction}")
 }
 
 pub fn add(table: &mut Table, style: Style) {
@@ -56,6 +62,7 @@ pub fn add(table: &mut Table, style: Style) {
         put(&logging_chain(direction), Chain::regular([log(DropReason::Policy, direction)]));
         let count = Rule::new().is_in([link_field(direction)], names::drops(direction));
         put(&refusing_chain(direction), Chain::regular([count, refusal.clone()]));
+        put(&untracked_chain(direction), Chain::regular(log_and_refuse(direction)));
         let count = Rule::new().count(names::unknown_drops(direction));
         put(&unknown_chain(direction), Chain::regular([count, log(DropReason::Unknown, direction), refusal.clone()]));
     }
@@ -68,6 +75,11 @@ pub fn hairpin(direction: Direction) -> [Rule; 2] {
     Family::BOTH.map(|family| {
         Rule::new().is_in([link_field(direction), peer_field(direction, family)], names::addresses(family)).accept()
     })
+}
+
+pub fn log_and_refuse(direction: Direction) -> [Rule; 2] {
+    let log = Rule::new().limit(GUARD_LOG_LIMIT.0, GUARD_LOG_LIMIT.1).jump(logging_chain(direction));
+    [log, Rule::new().goto(refusing_chain(direction))]
 }
 
 fn established() -> Rule {
@@ -111,7 +123,7 @@ fn dispatch(direction: Direction, style: Style) -> impl Iterator<Item = Rule> {
     let link = link_field(direction);
     // Conntrack would take up an ended connection again, from whichever side may open one.
     let ended = Rule::new().when(Test::State(CtState::NEW)).is(Field::Protocol, Protocol::TCP).when(NOT_A_SYN);
-    let ended = style.ends_flows.then(|| ended.is_in([link], names::LINKS).drop());
+    let ended = style.ends_flows.then(|| ended.is_in([link], names::LINKS).goto(untracked_chain(direction)));
     let known = Rule::new().dispatch([link], names::guards(direction));
     let udp = |port| Rule::new().is(Field::Protocol, Protocol::UDP).is(Field::DestinationPort, port);
     let tunnels = VXLAN_PORTS.map(udp).into_iter().chain([Rule::new().is(Field::Protocol, Protocol::IPIP)]);

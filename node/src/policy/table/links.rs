@@ -5,9 +5,6 @@ use tortie_policy::{Direction, Guard, Id, Layout};
 
 use super::{frame, names};
 
-/// Each guard's share of the log, a second and in a burst, so that one noisy workload does not hide the others.
-const GUARD_LOG_LIMIT: (u32, u32) = (20, 40);
-
 pub fn add(table: &mut Table, layout: &Layout) {
     add_sets(table, layout);
     for direction in Direction::BOTH {
@@ -46,7 +43,5 @@ fn add_guard(table: &mut Table, guard: &Guard, direction: Direction) -> Verdict 
 
 fn guard_chain(policies: &[Id], direction: Direction) -> Chain {
     let asks = policies.iter().map(|id| Rule::new().jump(names::policy(direction, id)));
-    let log = Rule::new().limit(GUARD_LOG_LIMIT.0, GUARD_LOG_LIMIT.1).jump(frame::logging_chain(direction));
-    let refuse = Rule::new().goto(frame::refusing_chain(direction));
-    Chain::regular(asks.chain(frame::hairpin(direction)).chain([log, refuse]))
+    Chain::regular(asks.chain(frame::hairpin(direction)).chain(frame::log_and_refuse(direction)))
 }

@@ -64,3 +64,7 @@ pub fn group(group: &Group, family: Family) -> String {
     let kind = if matches!(group, Group::Pods(_)) { "pods" } else { "ports" };
     of_family(&format!("{kind}-{}", hashed(group)), family)
 }
+
+pub fn is_group(name: &str) -> bool {
+    name.starts_with("pods-") || name.starts_with("ports-")
+}

@@ -2,7 +2,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 use tortie_tests::probe::{Endpoint, Family, Fate, Protocol};
-use tortie_tests::{Datastore, Inspect, merged, wait_until};
+use tortie_tests::{Datastore, Fault, Inspect, Proxy, merged, wait_until};
 
 use super::scene::{PODS, Running, Scene, at, labelled, talks, web_for_friends};
 
@@ -35,6 +35,43 @@ fn a_pod_cannot_send_from_anothers_address() {
         [&far_node, &scene.node(), &*web].map(|to| [8472, 8473].map(|port| passes(to, port))),
         [[false, true], [false, true], [true; 2]]
     );
+}
+
+#[test]
+fn on_etcd_a_pod_is_kept_from_other_nodes_tunnels_even_after_a_restart_in_an_outage() {
+    let mut scene = Scene::without_agent(Datastore::Etcd);
+    let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": scene.far.address()}]}});
+    scene.api.must("PATCH", "/api/v1/nodes/node-b/status", &status);
+    scene.start_agent(&[]);
+    let _publisher = scene.site.agent(&scene.far, &[("TORTIE_ROUTING", "false"), ("NO_DEFAULT_POOLS", "true")]);
+    let (pod, far_node) = (scene.start("pod"), Endpoint::host(&scene.far, &[scene.far.address().into()]));
+    let passing = || [8472, 8473].map(|port| pod.flow(&far_node, Family::V4, Protocol::Udp, port).passes());
+    wait_until("the far node to be known", || passing() == [false, true]);
+
+    let proxy = Proxy::start(scene.site.hub(), scene.site.etcd().address(0));
+    proxy.set(Fault::Refuse);
+    scene.spawn_agent(&[("ETCD_ENDPOINTS", &format!("http://{}", proxy.address()))]);
+    scene.agent().wait_for_problem(&["datastore"]);
+    scene.put_policy("web", web_for_friends());
+    assert_eq!(passing(), [false, true]);
+}
+
+#[test]
+fn a_status_is_void_once_ipam_has_booked_the_address_for_another() {
+    let scene = Scene::new(&[]);
+    scene.put_policy("web", web_for_friends());
+    let (web, old, config) = (scene.start("web"), scene.start_far("old", json!({})), scene.config_without_agent());
+    scene.far.del(&config, &old.sandbox).ok();
+    scene.sandbox(&scene.far, "stale", labelled("friend"));
+    scene.report_status("stale", &old.addresses);
+    let is_friend = || scene.table().contains(&old.addresses[0].to_string());
+    wait_until("the status to count", is_friend);
+
+    // The new owner makes no claim of its own.
+    let new = scene.start_far("new", at(&old.addresses));
+    scene.patch_pod("new", json!({"metadata": {"annotations": {"cni.projectcalico.org/podIPs": null}}}));
+    wait_until("the booking to be known", || !is_friend());
+    assert!(!new.reaches(&web, 80));
 }
 
 #[test]

@@ -48,11 +48,48 @@ fn established_connections_outlive_a_new_policy_unless_the_option_ends_them() {
     let moment = Duration::from_millis(100);
     wait_until("the forbidden connections to end", || ended() == Some(2.0));
     assert!(forbidden.iter().all(|it| it.carries(moment) == [false; 2]));
+    let dropped = || scene.agent().metric("tortie_policy_drops_total", &["pod=\"web\"", "egress", "\"policy\""]);
+    wait_until("the server's segments to be counted", || dropped() >= Some(2.0));
     assert!(allowed.iter().chain([&from_node, &outward]).all(|it| it.carries(PATIENCE) == [true; 2]));
 
     scene.patch_pod("friend", labelled("former"));
     wait_until("the former friend's to end", || ended() == Some(4.0));
     assert!(allowed.iter().all(|it| it.carries(moment) == [false; 2]));
+}
+
+#[test]
+fn a_restart_ends_the_connections_of_addresses_vacated_meanwhile_and_no_others() {
+    let mut scene = Scene::new(&[]);
+    let (web, other) = (scene.start("web"), scene.start("other"));
+    let older_than_the_policy = Connection::between(&other, &web, 0);
+    scene.put_policy("web", web_for_friends());
+    let [leaving, staying] = ["leaving", "staying"].map(|name| scene.start_far(name, labelled("friend")));
+    wait_until("the far pods to be known", || leaving.reaches(&web, 80) && staying.reaches(&web, 80));
+    let [left, stayed] = [&leaving, &staying].map(|from| Connection::between(from, &web, 0));
+
+    scene.agent = None;
+    scene.delete_pod("leaving");
+    scene.start_agent(&[]);
+    wait_until("its flows to be ended", || scene.agent().metric("tortie_policy_ended_flows_total", &[]) >= Some(1.0));
+    let mut client = &left.client;
+    client.write_all(b"x").unwrap();
+    left.server.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+    assert!((&left.server).read(&mut [0]).is_err());
+    assert!([stayed, older_than_the_policy].iter().all(|it| it.carries(PATIENCE) == [true; 2]));
+}
+
+#[test]
+fn a_sandbox_whose_pod_is_force_deleted_keeps_its_connections() {
+    let scene = Scene::new(&[("TORTIE_POLICY_ENDS_FLOWS", "true")]);
+    scene.put_policy("web", web_for_friends());
+    let web = scene.start("web");
+    let [deleted, demoted] = ["deleted", "demoted"].map(|name| scene.start_with(name, labelled("friend")));
+    let [kept, _ended] = [&deleted, &demoted].map(|from| Connection::between(from, &web, 0));
+    scene.delete_pod("deleted");
+    scene.patch_pod("demoted", labelled("former"));
+    wait_until("a look at the flows", || scene.agent().metric("tortie_policy_ended_flows_total", &[]) >= Some(1.0));
+    assert_eq!(kept.carries(PATIENCE), [true; 2]);
+    assert!(!deleted.reaches(&web, 80));
 }
 
 #[test]

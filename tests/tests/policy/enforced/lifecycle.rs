@@ -70,6 +70,7 @@ fn cut_off_from_the_api_the_agent_keeps_its_rules_says_so_and_catches_up() {
     let (node, sandbox) = (&scene.site.node, scene.sandbox(&scene.site.node, "late", json!({})));
     node.add(&scene.config, &sandbox).fails(11, &["policy"]);
     assert_eq!(reaching(), [false, true], "an agent that knows nothing changes nothing");
+    scene.agent().wait_for_problem(&["older than the 1s cooldown"]);
 }
 
 #[test]
