@@ -12,6 +12,8 @@ pub enum DatastoreType {
     Kubernetes,
     #[value(name = "etcdv3", alias = "etcd")]
     Etcd,
+    /// One host's embedded store, which only the plugin and tortiectl use
+    Local,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -83,13 +85,16 @@ impl Connection {
         match (self.datastore(), api) {
             (DatastoreType::Etcd, _) => Ok(Store::new(EtcdBackend::new(&self.etcd()?, timeout)?)),
             (DatastoreType::Kubernetes, Some(api)) => Ok(Store::new(KubernetesBackend::new(api.clone(), None))),
+            (DatastoreType::Local, _) => Err(Error::Misconfigured(
+                "the local store is not shared between nodes; set DATASTORE_TYPE to kubernetes or etcdv3".to_owned(),
+            )),
             (DatastoreType::Kubernetes, None) => Err(Error::Misconfigured(
                 "no datastore can be found; set KUBECONFIG, or DATASTORE_TYPE=etcdv3 and ETCD_ENDPOINTS".to_owned(),
             )),
         }
     }
 
-    fn etcd(&self) -> Result<EtcdSettings, Error> {
+    pub fn etcd(&self) -> Result<EtcdSettings, Error> {
         let mut settings = EtcdSettings::default();
         let listed = self.etcd_endpoints.iter().flat_map(|list| list.split(',')).map(str::trim);
         settings.endpoints = listed.filter(|url| !url.is_empty()).map(str::to_owned).collect();

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -31,13 +30,10 @@ pub struct Options {
     /// Stop after this many lines
     #[arg(long, value_name = "LINES")]
     count: Option<NonZeroU32>,
-    /// The agent's folder
-    #[arg(long, env = "TORTIE_STATE_DIR", value_name = "FOLDER", default_value = "/var/lib/tortie")]
-    state_dir: PathBuf,
 }
 
 pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) -> Result<Answer> {
-    let mut connection = Connection::open(&options.state_dir).await?;
+    let mut connection = Connection::open(cluster.state_dir()).await?;
     timeout(cluster.request_timeout, connection.ask(&Request::Drops)).await.map_err(|_| {
         Error::Access(format!("tortie-node did not answer within {:?}; read its log", cluster.request_timeout))
     })??;

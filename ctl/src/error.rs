@@ -19,11 +19,16 @@ pub enum Error {
     /// An argument or a file is wrong, or names what the cluster does not have.
     #[error("{0}")]
     Input(String),
+    /// The change would not be safe, or was not agreed to.
+    #[error("{0}")]
+    Refused(String),
     /// There is no way to the cluster.
     #[error("{0}")]
     Access(String),
     #[error(transparent)]
     Cluster(#[from] tortie_datastore::Error),
+    #[error(transparent)]
+    Ipam(#[from] tortie_ipam::Error),
     #[error("{0}; run this on the node as root, or in its agent: kubectl exec -n kube-system POD -- tortiectl ...")]
     NoAgent(SocketError),
     #[error(transparent)]
@@ -43,12 +48,13 @@ impl From<SocketError> for Error {
 pub fn exit_code(outcome: &Result<Answer>) -> ExitCode {
     ExitCode::from(match outcome {
         Ok(Answer::Yes) => 0,
-        Ok(Answer::No) => 1,
+        Ok(Answer::No) | Err(Error::Refused(_)) => 1,
         // clap's own code for a wrong command line.
         Err(Error::Input(_)) => 2,
         Err(
             Error::Access(_)
             | Error::Cluster(_)
+            | Error::Ipam(_)
             | Error::NoAgent(_)
             | Error::Agent(_)
             | Error::Output(_)

@@ -31,7 +31,18 @@ pub struct EtcdSettings {
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    /// The content of those three files, each used if its file is not set.
+    pub ca_pem: Option<Secret>,
+    pub cert_pem: Option<Secret>,
+    pub key_pem: Option<Secret>,
     pub user: Option<(String, Secret)>,
+}
+
+impl EtcdSettings {
+    pub(crate) fn has_tls_files(&self) -> bool {
+        [&self.ca_file, &self.cert_file, &self.key_file].iter().any(|file| file.is_some())
+            || [&self.ca_pem, &self.cert_pem, &self.key_pem].iter().any(|pem| pem.is_some())
+    }
 }
 
 /// How to reach the API server. Each field that is set beats the kubeconfig's.

@@ -13,7 +13,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 
-use crate::{Error, text};
+use crate::{Error, Secret, text};
 
 pub const HTTP2: &[u8] = b"h2";
 
@@ -26,6 +26,11 @@ pub struct Pem {
 impl Pem {
     pub fn read(role: &str, path: &Path) -> Result<Self, Error> {
         Ok(Self { origin: format!("{role} {path:?}"), bytes: text::read_setting(role, path)? })
+    }
+
+    pub fn file_or_text(role: &str, file: Option<&Path>, text: Option<&Secret>) -> Result<Option<Self>, Error> {
+        let given = || text.map(|pem| Self { origin: role.to_owned(), bytes: pem.expose().into() });
+        Ok(file.map(|path| Self::read(&format!("{role} file"), path)).transpose()?.or_else(given))
     }
 
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {

@@ -1,9 +1,11 @@
 //! Finds the cluster where kubectl would: `--kubeconfig`, `KUBECONFIG`, `~/.kube/config`, then the pod around us.
 
 mod credentials;
+mod datastore;
+mod install;
 mod kubeconfig;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -13,9 +15,11 @@ use tortie_connect::Connection;
 use tortie_datastore::kubernetes::{Api, ApiPath};
 use tortie_datastore::{Event, KubernetesSettings, Secret};
 
+pub use self::datastore::Datastore;
+pub use self::install::Install;
 use crate::error::{Error, Result};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// The namespace of names that have none [default: the context's]
     #[arg(short, long, value_name = "NAME", global = true)]
@@ -23,10 +27,14 @@ pub struct Options {
     /// How long to wait for each answer from the cluster
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_timeout, global = true)]
     pub request_timeout: Duration,
+    /// The node's folder, with its records, the agent's socket and the local store [default: /var/lib/tortie]
+    #[arg(long, env = "TORTIE_STATE_DIR", value_name = "FOLDER", global = true)]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     pub api: Api,
     pub namespace: String,
@@ -53,13 +61,25 @@ impl Cluster {
 }
 
 impl Options {
+    pub fn state_dir(&self) -> &Path {
+        self.state_dir.as_deref().unwrap_or(Path::new("/var/lib/tortie"))
+    }
+
     pub fn connect(&self) -> Result<Cluster> {
-        let (api, namespace) = match self.kubeconfig_files() {
-            Some(files) => self.through_kubeconfig(&files)?,
+        self.connect_if_any()?.ok_or_else(|| {
+            Error::Access("no cluster was found; pass --kubeconfig, set KUBECONFIG or write ~/.kube/config".to_owned())
+        })
+    }
+
+    /// `None` where there is neither a kubeconfig nor a pod around us. It does not dial.
+    pub fn connect_if_any(&self) -> Result<Option<Cluster>> {
+        let found = match self.kubeconfig_files() {
+            Some(files) => Some(self.through_kubeconfig(&files)?),
             None => self.through_service_account()?,
         };
+        let Some((api, namespace)) = found else { return Ok(None) };
         let mut namespaces = self.namespace.iter().chain(&namespace).map(|name| name.trim());
-        Ok(Cluster { api, namespace: namespaces.find(|name| !name.is_empty()).unwrap_or("default").to_owned() })
+        Ok(Some(Cluster { api, namespace: namespaces.find(|name| !name.is_empty()).unwrap_or("default").to_owned() }))
     }
 
     fn kubeconfig_files(&self) -> Option<Vec<PathBuf>> {
@@ -80,16 +100,14 @@ impl Options {
         Ok((Api::new(&settings, self.request_timeout)?, chosen.namespace))
     }
 
-    fn through_service_account(&self) -> Result<(Api, Option<String>)> {
+    fn through_service_account(&self) -> Result<Option<(Api, Option<String>)>> {
         if let Some(context) = &self.connection.context {
             return Err(Error::Access(format!(
                 "no kubeconfig was found to have the context {context:?}; set KUBECONFIG"
             )));
         }
-        let api = self.connection.api(self.request_timeout)?.ok_or_else(|| {
-            Error::Access("no cluster was found; pass --kubeconfig, set KUBECONFIG or write ~/.kube/config".to_owned())
-        })?;
-        Ok((api, fs::read_to_string(self.connection.service_account_dir.join("namespace")).ok()))
+        let api = self.connection.api(self.request_timeout)?;
+        Ok(api.map(|api| (api, fs::read_to_string(self.connection.service_account_dir.join("namespace")).ok())))
     }
 }
 

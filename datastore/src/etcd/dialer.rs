@@ -40,8 +40,8 @@ pub struct Route {
 
 impl Dialer {
     pub fn new(settings: &EtcdSettings, timeout: Duration) -> Result<Self, Error> {
-        let has_files = [&settings.ca_file, &settings.cert_file, &settings.key_file].iter().any(|file| file.is_some());
-        let tls = has_files.then(|| read_connector(settings)).transpose()?.map(|tls| (tls, Instant::now()));
+        let tls =
+            settings.has_tls_files().then(|| read_connector(settings)).transpose()?.map(|tls| (tls, Instant::now()));
         Ok(Self { settings: settings.clone(), tls: Mutex::new(tls), timeout })
     }
 
@@ -100,12 +100,11 @@ impl Route {
 }
 
 fn read_connector(settings: &EtcdSettings) -> Result<TlsConnector, Error> {
-    let authority = settings.ca_file.as_deref().map(|path| Pem::read("etcd CA file", path)).transpose()?;
-    let identity = match (&settings.cert_file, &settings.key_file) {
-        (Some(certificate), Some(key)) => Some(Identity {
-            certificate: Pem::read("etcd certificate file", certificate)?,
-            key: Pem::read("etcd key file", key)?,
-        }),
+    let authority = Pem::file_or_text("etcd CA", settings.ca_file.as_deref(), settings.ca_pem.as_ref())?;
+    let certificate = Pem::file_or_text("etcd certificate", settings.cert_file.as_deref(), settings.cert_pem.as_ref())?;
+    let key = Pem::file_or_text("etcd key", settings.key_file.as_deref(), settings.key_pem.as_ref())?;
+    let identity = match (certificate, key) {
+        (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
         (None, None) => None,
         _ => return Err(Error::Misconfigured("set both etcd_cert_file and etcd_key_file, or neither".to_owned())),
     };

@@ -10,7 +10,7 @@ pub fn urls(settings: &EtcdSettings) -> Result<Vec<String>, Error> {
     let has_credentials = settings.endpoints.iter().any(|typed| typed.contains('@'));
     let mut urls = Vec::new();
     for (index, typed) in settings.endpoints.iter().enumerate().filter(|(_, typed)| !typed.trim().is_empty()) {
-        let url = clean(typed, has_tls_files(settings)).ok_or_else(|| {
+        let url = clean(typed, settings.has_tls_files()).ok_or_else(|| {
             let which = if has_credentials { format!("number {}", index + 1) } else { format!("{:?}", typed.trim()) };
             Error::Misconfigured(format!(
                 "etcd endpoint {which} is not valid; write http://host:port or https://host:port, with an IPv6 address \
@@ -22,10 +22,6 @@ pub fn urls(settings: &EtcdSettings) -> Result<Vec<String>, Error> {
         }
     }
     Ok(urls)
-}
-
-fn has_tls_files(settings: &EtcdSettings) -> bool {
-    settings.ca_file.is_some() || settings.cert_file.is_some() || settings.key_file.is_some()
 }
 
 fn clean(typed: &str, secure: bool) -> Option<String> {

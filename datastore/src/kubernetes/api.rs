@@ -78,6 +78,18 @@ impl Api {
         if reply.patched()? == Patched::Applied { reply.parse().map(Some) } else { Ok(None) }
     }
 
+    /// Succeeds too if there is no such object.
+    pub async fn delete(&self, path: &ApiPath) -> Result<(), Error> {
+        let reply = self.send(&Request::with_body(Method::DELETE, path.clone(), Vec::new()), self.deadline()).await?;
+        if reply.code.is_success() || reply.code == StatusCode::NOT_FOUND { Ok(()) } else { Err(reply.refusal()) }
+    }
+
+    /// Reads what is not JSON, such as a pod's log.
+    pub async fn text(&self, path: &ApiPath) -> Result<String, Error> {
+        let reply = self.send(&Request::get(path.clone()), self.deadline()).await?;
+        if reply.code.is_success() { Ok(String::from_utf8_lossy(&reply.body).into()) } else { Err(reply.refusal()) }
+    }
+
     pub(super) fn deadline(&self) -> Instant {
         Instant::now() + self.timeout
     }

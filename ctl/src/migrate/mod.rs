@@ -1,0 +1,32 @@
+//! `migrate`: moves a cluster under its running pods. Each migration plans first, can be run again after a kill,
+//! verifies at the end, and takes `--rollback`.
+
+mod calico;
+mod datastore;
+mod flannel;
+mod host_local;
+
+use crate::cluster;
+use crate::error::{Answer, Result};
+use crate::output::Format;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Move the addresses from etcd to the Kubernetes API, or back
+    Datastore(datastore::Options),
+    /// Take over from flannel, node by node
+    FromFlannel(flannel::Options),
+    /// Take over from a plugin that uses host-local, node by node
+    FromHostLocal(host_local::Options),
+    /// Take over from Calico, node by node
+    FromCalico(calico::Options),
+}
+
+pub async fn run(command: &Command, cluster: &cluster::Options, format: Format) -> Result<Answer> {
+    match command {
+        Command::Datastore(options) => datastore::run(options, cluster, format).await,
+        Command::FromFlannel(options) => flannel::run(options, cluster, format).await,
+        Command::FromHostLocal(options) => host_local::run(options, cluster, format).await,
+        Command::FromCalico(options) => calico::run(options, cluster, format).await,
+    }
+}
