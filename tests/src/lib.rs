@@ -46,8 +46,8 @@ pub use node::Node;
 pub use objects::{Allocation, Backup, Kind, Objects};
 pub use pod::Pod;
 pub use programs::{
-    binary, full_run, output_with_input, plugin_dir, reference_plugins, run, run_with_input, search_path, tool,
-    workspace, write_executable,
+    binary, full_run, kill_after_lines, kill_at_line, output_with_input, plugin_dir, reference_plugins, run,
+    run_with_input, search_path, tool, workspace, write_executable,
 };
 pub use proxy::{Fault, Proxy};
 pub use scratch::scratch;

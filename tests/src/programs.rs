@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -104,6 +104,27 @@ pub fn output_with_input(command: &mut Command, input: &[u8]) -> Output {
     let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
     let _ = child.stdin.take().unwrap().write_all(input);
     child.wait_with_output().unwrap()
+}
+
+/// Kills a program as soon as it writes a line to standard error that `is_last` accepts. Returns whether that cut it
+/// short. One that ends by itself must succeed.
+#[track_caller]
+pub fn kill_at_line(command: &mut Command, mut is_last: impl FnMut(&str) -> bool) -> bool {
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut lines, mut said) = (BufReader::new(child.stderr.take().unwrap()).lines(), Vec::new());
+    if lines.by_ref().map(Result::unwrap).inspect(|line| said.push(line.clone())).any(|line| is_last(&line)) {
+        child.kill().unwrap();
+    }
+    let status = child.wait().unwrap();
+    assert!(status.code().is_none_or(|code| code == 0), "{command:?} ended with {status}: {said:#?}");
+    status.code().is_none()
+}
+
+/// The same, at its `count`th line.
+#[track_caller]
+pub fn kill_after_lines(command: &mut Command, count: usize) -> bool {
+    let mut numbers = 1..;
+    kill_at_line(command, |_| numbers.next() == Some(count))
 }
 
 /// Writes a program, such as a shell script.

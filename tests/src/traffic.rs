@@ -98,13 +98,27 @@ impl SteadyPing {
     /// Asserts that every ping sent until now was answered.
     #[track_caller]
     pub fn assert_nothing_lost(&self) {
+        let (lost, sent) = self.lost();
+        assert!(lost.is_empty(), "of {sent} pings to {}, these were lost: {lost:?}", self.target);
+    }
+
+    /// The longest run of pings that went unanswered until now, as the time that sending them took at the least.
+    #[track_caller]
+    pub fn longest_outage(&self) -> Duration {
+        let (lost, _) = self.lost();
+        let longest = lost.chunk_by(|ping, next| ping + 1 == *next).map(<[u32]>::len).max().unwrap_or(0);
+        Duration::from_millis(10 * longest as u64)
+    }
+
+    /// Their numbers, and how many were sent.
+    #[track_caller]
+    fn lost(&self) -> (Vec<u32>, u32) {
         self.let_pass(1);
         let last = *self.answered().last().unwrap();
         // Replies may overtake each other.
         self.let_pass(10);
         let answered = self.answered();
-        let lost: Vec<_> = (1..=last).filter(|number| !answered.contains(number)).collect();
-        assert!(lost.is_empty(), "of {last} pings to {}, these were lost: {lost:?}", self.target);
+        ((1..=last).filter(|number| !answered.contains(number)).collect(), last)
     }
 
     fn answered(&self) -> BTreeSet<u32> {

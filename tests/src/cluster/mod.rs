@@ -1,6 +1,7 @@
 //! A whole dual-stack Kubernetes cluster with RBAC on and no network plugin, on subnets with no route out.
 
 mod cgroup;
+mod churn;
 mod image;
 mod machine;
 mod pods;
@@ -16,7 +17,9 @@ pub use machine::{Machine, Runtime};
 use serde_json::{Value, json};
 
 pub use crate::network::{Subnet, addresses_of};
-use crate::{ApiServer, Daemon, Host, Network, User, merged, run, run_with_input, wait_until, workspace};
+use crate::{
+    ApiServer, Daemon, Etcd, Host, Identity, Network, User, merged, run, run_with_input, wait_until, workspace,
+};
 
 /// Each node's pod CIDRs come from these.
 pub const POD_RANGES: [&str; 2] = ["10.244.0.0/16", "fd00:244::/56"];
@@ -128,6 +131,15 @@ impl Cluster {
         self.api.apply("/api/v1/namespaces/kube-system/configmaps", &config_map);
     }
 
+    /// The Secret that the manifests for etcd mount.
+    pub fn put_etcd_secret(&self, etcd: &Etcd, client: &Identity) {
+        let read = |path: &PathBuf| std::fs::read_to_string(path).unwrap();
+        let ca = read(&etcd.tls().authority.ca_file());
+        let files = json!({"ca.crt": ca, "tls.crt": read(&client.cert_file), "tls.key": read(&client.key_file)});
+        let secret = json!({"metadata": {"name": "tortie-etcd-tls"}, "stringData": files});
+        self.api.apply("/api/v1/namespaces/kube-system/secrets", &secret);
+    }
+
     pub fn ready_nodes(&self) -> usize {
         self.api.list("/api/v1/nodes").iter().filter(|node| is_ready(node)).count()
     }
@@ -152,6 +164,11 @@ impl Drop for Cluster {
             self.nodes.iter().for_each(|node| eprintln!("{}", node.logs()));
         }
     }
+}
+
+/// A file in `deploy/`.
+pub fn manifest(name: &str) -> String {
+    std::fs::read_to_string(workspace().join("deploy").join(name)).unwrap()
 }
 
 /// Of a node or a pod.

@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use ipnetwork::IpNetwork;
 use serde_json::json;
-use tortie_tests::cluster::{Cluster, POD_RANGES, Runtime, Subnet, tortie_image};
-use tortie_tests::{Etcd, EtcdOptions, Identity, Objects, run_with_input, wait_until, workspace};
+use tortie_tests::cluster::{Cluster, POD_RANGES, Runtime, Subnet, manifest, tortie_image};
+use tortie_tests::{Etcd, EtcdOptions, Objects, run_with_input, wait_until};
 
 use crate::reach::{self, Member};
 use crate::{agents_traces, cni_folders, upsets};
@@ -30,13 +29,13 @@ fn one_apply_networks_the_cluster_on_the_kubernetes_datastore_with_kube_proxy_on
 fn one_apply_networks_the_cluster_on_etcd_with_kube_proxy_on_nftables() {
     let Some(cluster) = cluster("nftables") else { return };
     let etcd = Etcd::start_with(cluster.hub(), EtcdOptions { tls: true, ..EtcdOptions::default() });
-    put_etcd_secret(&cluster, &etcd, &etcd.tls().client);
+    cluster.put_etcd_secret(&etcd, &etcd.tls().client);
     let kube_proxy = format!("clusterCIDR: {}", POD_RANGES.join(","));
     cluster.put_system_config_map("kube-proxy", json!({"config.conf": kube_proxy}));
     let manifest = manifest("tortie-etcd.yaml").replace("https://etcd.invalid:2379", &etcd.endpoints().join(","));
     live_and_leave(&cluster, &manifest, &Objects::Etcd(&etcd), etcd.address(0), || {
         let rotated = etcd.tls().authority.client("rotated");
-        put_etcd_secret(&cluster, &etcd, &rotated);
+        cluster.put_etcd_secret(&etcd, &rotated);
         let key = fs::read(&rotated.key_file).unwrap();
         wait_until("the new key to reach every node", || {
             cluster.nodes.iter().all(|node| fs::read(node.path("/etc/cni/net.d/tortie-tls/etcd-key")).unwrap() == key)
@@ -94,15 +93,4 @@ fn cluster(proxy_mode: &'static str) -> Option<Cluster> {
     cluster.proxy_mode = proxy_mode;
     cluster.add_nodes_on(&NODES, &Runtime::default(), &[tortie_image(), upsets::next_release()]);
     Some(cluster)
-}
-
-fn manifest(name: &str) -> String {
-    fs::read_to_string(workspace().join("deploy").join(name)).unwrap()
-}
-
-fn put_etcd_secret(cluster: &Cluster, etcd: &Etcd, client: &Identity) {
-    let read = |path: &PathBuf| fs::read_to_string(path).unwrap();
-    let files = json!({"ca.crt": read(&etcd.tls().authority.ca_file()), "tls.crt": read(&client.cert_file), "tls.key": read(&client.key_file)});
-    let secret = json!({"metadata": {"name": "tortie-etcd-tls"}, "stringData": files});
-    cluster.api.apply("/api/v1/namespaces/kube-system/secrets", &secret);
 }

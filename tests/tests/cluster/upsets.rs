@@ -5,7 +5,6 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -60,29 +59,14 @@ fn kill_agent(node: &Machine) {
 /// Pods come and go on every node from before the upgrade until the API server has forgotten the old pods' tokens.
 fn upgrade_during_churn(cluster: &Cluster, witness: &Member) {
     let plugins = || cluster.nodes.iter().map(|node| fs::read(node.path("/opt/cni/bin/tortie")).unwrap());
-    let (old_plugin, upgraded) = (plugins().next().unwrap(), AtomicBool::new(false));
-    thread::scope(|scope| {
-        for (index, node) in cluster.nodes.iter().enumerate() {
-            let upgraded = &upgraded;
-            scope.spawn(move || {
-                for round in (0..).take_while(|round| *round == 0 || !upgraded.load(Ordering::Relaxed)) {
-                    let name = format!("churn-{index}-{round}");
-                    cluster.create_pod(&name, node.name(), json!({}));
-                    assert!(cluster.wait_for_pod(&name).into_iter().all(|address| witness.sandbox.pings(address)));
-                    cluster.delete_pods(&[name]);
-                }
-            });
-        }
-        let upgrade = scope.spawn(|| {
-            let image = format!("*={NEXT_RELEASE}");
-            cluster.kubectl(["--namespace=kube-system", "set", "image", "daemonset/tortie", &image]);
-            cluster.wait_for_rollout("tortie");
-            // How long the API server goes on trusting a token that it has once accepted.
-            thread::sleep(Duration::from_secs(10));
-        });
-        let outcome = upgrade.join();
-        upgraded.store(true, Ordering::Relaxed);
-        outcome.unwrap();
+    let old_plugin = plugins().next().unwrap();
+    let is_reached = |address| assert!(witness.sandbox.pings(address), "{address} does not answer");
+    cluster.during_churn(is_reached, || {
+        let image = format!("*={NEXT_RELEASE}");
+        cluster.kubectl(["--namespace=kube-system", "set", "image", "daemonset/tortie", &image]);
+        cluster.wait_for_rollout("tortie");
+        // How long the API server goes on trusting a token that it has once accepted.
+        thread::sleep(Duration::from_secs(10));
     });
     assert!(plugins().all(|plugin| plugin != old_plugin));
     for pod in cluster.api.list("/api/v1/pods") {
