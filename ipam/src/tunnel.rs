@@ -67,16 +67,25 @@ impl Tunnel {
 /// any that it had, if no pool with that encapsulation selects the node. Publishing it is the caller's job.
 ///
 /// A new one is never among `live`, the addresses of the node's pods, which a restored datastore may call free.
+///
+/// `last` is what the caller's previous call about this tunnel gave, if that succeeded. Keeping any other address costs
+/// a write, which shuts out a release of it that may still be on its way.
 pub async fn tunnel_address(
     store: &Store,
     node: &str,
     tunnel: Tunnel,
     live: &[IpAddr],
+    mut last: Option<IpAddr>,
 ) -> Result<Option<IpAddr>, Error> {
     let mut retry = Retry::default();
     loop {
-        match async { Round::read(store, node, tunnel).await?.settle(live, retry.has_conflicted()).await }.await {
+        let round = Round::read(store, node, tunnel, last.take());
+        match async { round.await?.settle(live, retry.has_conflicted()).await }.await {
             Ok(Step::Done(address)) => return Ok(address),
+            Ok(Step::Took(address)) => {
+                last = Some(address);
+                retry.again()?;
+            }
             Ok(Step::ReadAgain) => retry.again()?,
             Err(Error::Store(StoreError::Conflict(_))) => retry.after_conflict().await?,
             Err(error) => return Err(error),
@@ -88,9 +97,9 @@ pub async fn tunnel_address(
 pub async fn release_tunnel_address(store: &Store, node: &str, tunnel: Tunnel) -> Result<(), Error> {
     let mut retry = Retry::default();
     loop {
-        match async { Round::read(store, node, tunnel).await?.keep_only(None).await }.await {
+        match async { Round::read(store, node, tunnel, None).await?.keep_only(None).await }.await {
             Ok(Step::Done(_)) => return Ok(()),
-            Ok(Step::ReadAgain) => retry.again()?,
+            Ok(Step::Took(_) | Step::ReadAgain) => retry.again()?,
             Err(Error::Store(StoreError::Conflict(_))) => retry.after_conflict().await?,
             Err(error) => return Err(error),
         }
@@ -99,6 +108,7 @@ pub async fn release_tunnel_address(store: &Store, node: &str, tunnel: Tunnel) -
 
 enum Step {
     Done(Option<IpAddr>),
+    Took(IpAddr),
     ReadAgain,
 }
 
@@ -110,10 +120,12 @@ struct Round<'a> {
     handle: HandleEdit,
     /// The node's own, and those that the handle names.
     blocks: Blocks,
+    /// An address that no release in flight can name.
+    secure: Option<IpAddr>,
 }
 
 impl<'a> Round<'a> {
-    async fn read(store: &'a Store, node: &'a str, tunnel: Tunnel) -> Result<Self, Error> {
+    async fn read(store: &'a Store, node: &'a str, tunnel: Tunnel, secure: Option<IpAddr>) -> Result<Self, Error> {
         let id = tunnel.handle(node);
         let (survey, handle) = try_join!(Survey::read(store, node), async { Ok(HandleEdit::read(store, &id).await?) })?;
         let cidrs: BTreeSet<IpNetwork> = survey.affinities.keys().copied().chain(handle.blocks()).collect();
@@ -121,7 +133,7 @@ impl<'a> Round<'a> {
         if let Some(error) = handle.blocks().find_map(|cidr| blocks.corrupt.remove(&cidr)) {
             return Err(error.into());
         }
-        Ok(Self { store, node, tunnel, survey, handle, blocks })
+        Ok(Self { store, node, tunnel, survey, handle, blocks, secure })
     }
 
     fn held(&self) -> Vec<Allocation> {
@@ -186,7 +198,13 @@ impl<'a> Round<'a> {
         for cidr in self.handle.blocks().chain(kept.iter().map(|held| held.block)).collect::<Vec<_>>() {
             self.handle.recount(cidr, self.blocks.get(cidr));
         }
-        self.store.commit(self.handle.into_write().as_slice()).await?;
+        let insecure = kept.first().filter(|_| address != self.secure);
+        let fence = insecure.and_then(|held| self.blocks.found.get_mut(&held.block)).map(|stored| {
+            block::advance(&mut stored.value);
+            stored.update()
+        });
+        let writes: Vec<Write> = self.handle.into_write().into_iter().chain(fence).collect();
+        self.store.commit(&writes).await?;
         Ok(Step::Done(address))
     }
 
@@ -237,14 +255,15 @@ impl<'a> Round<'a> {
             return claim::evict(self.store, &stored).await.map(|()| Step::ReadAgain);
         }
         let address = need.sources.iter().find_map(|source| block::free(&stored.value, &source.usable).next());
-        let taken = address.and_then(|address| block::take(&mut stored.value, address, self.tunnel.owner(self.node)));
-        taken.ok_or(StoreError::Conflict(Key::Block(cidr)))?;
+        let owner = self.tunnel.owner(self.node);
+        let taken = address.filter(|address| block::take(&mut stored.value, *address, owner).is_some());
+        let address = taken.ok_or(StoreError::Conflict(Key::Block(cidr)))?;
         block::advance(&mut stored.value);
         self.handle.recount(cidr, Some(&stored.value));
         // The handle goes first: it may count too many addresses, never too few.
         let writes: Vec<Write> = self.handle.into_write().into_iter().chain([stored.update()]).collect();
         self.store.commit(&writes).await?;
-        Ok(Step::ReadAgain)
+        Ok(Step::Took(address))
     }
 }
 

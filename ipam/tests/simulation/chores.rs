@@ -25,8 +25,8 @@ pub enum Done {
     Nothing,
 }
 
-pub async fn take_tunnel(store: Store, node: String) -> Done {
-    match tortie_ipam::tunnel_address(&store, &node, Tunnel::Vxlan, &[]).await {
+pub async fn take_tunnel(store: Store, node: String, last: Option<IpAddr>) -> Done {
+    match tortie_ipam::tunnel_address(&store, &node, Tunnel::Vxlan, &[], last).await {
         Ok(Some(address)) => Done::Tunnel(node, address),
         _ => Done::Nothing,
     }

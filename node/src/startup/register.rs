@@ -1,5 +1,6 @@
 //! Books the tunnels' addresses, and keeps the node's object saying how to reach its pods.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
 
@@ -15,6 +16,9 @@ use crate::cluster::{Dirty, Tenant};
 use crate::error::Error;
 use crate::routing::{Layout, TunnelKind};
 
+/// What the datastore last said of each tunnel's address, unless the last question failed.
+type Booked = BTreeMap<TunnelKind, IpAddr>;
+
 const PART: &str = "registration";
 
 pub async fn run(agent: &Agent) -> Infallible {
@@ -26,9 +30,10 @@ pub async fn run(agent: &Agent) -> Infallible {
     if agent.settings.routing.is_enabled() {
         let _ = layouts.wait_for(Option::is_some).await;
     }
+    let mut booked = Booked::new();
     loop {
         let layout = layouts.borrow_and_update().clone();
-        let outcome = register(agent, layout.as_ref()).await;
+        let outcome = register(agent, layout.as_ref(), &mut booked).await;
         let is_race = matches!(outcome, Err(Error::Store(StoreError::Conflict(_))));
         if !is_race {
             agent.health.report(PART, &outcome);
@@ -54,7 +59,7 @@ fn concerns_us(agent: &Agent, dirty: &Dirty) -> bool {
 }
 
 /// The node's address is published even if a tunnel's cannot be had.
-async fn register(agent: &Agent, layout: Option<&Layout>) -> Result<(), Error> {
+async fn register(agent: &Agent, layout: Option<&Layout>, last: &mut Booked) -> Result<(), Error> {
     let (kubernetes, is_known) = {
         let view = agent.cluster.view();
         (view.kubernetes_node().cloned(), view.has_looked_for_kubernetes_node())
@@ -76,8 +81,11 @@ async fn register(agent: &Agent, layout: Option<&Layout>) -> Result<(), Error> {
         let addresses = layout.uplinks.iter().map(|uplink| uplink.address);
         publication.addresses = addresses.filter(|address| is_needed(Family::of(address.ip()))).collect();
         for kind in TunnelKind::ALL {
-            match address_for(agent, layout, kind).await {
-                Ok(address) => publication.tunnels.push((kind, address)),
+            match address_for(agent, layout, kind, last.remove(&kind)).await {
+                Ok(address) => {
+                    last.extend(address.map(|address| (kind, address)));
+                    publication.tunnels.push((kind, address));
+                }
                 Err(error) => booked = booked.and(Err(error)),
             }
         }
@@ -91,7 +99,7 @@ async fn register(agent: &Agent, layout: Option<&Layout>) -> Result<(), Error> {
     booked
 }
 
-async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind) -> Result<Option<IpAddr>, Error> {
+async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind, last: Option<IpAddr>) -> Result<Option<IpAddr>, Error> {
     let usage = match kind {
         TunnelKind::Vxlan => Tunnel::Vxlan,
         TunnelKind::VxlanV6 => Tunnel::VxlanV6,
@@ -102,7 +110,7 @@ async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind) -> Result
         return Ok(None);
     }
     if !agent.settings.routing.use_pod_cidr {
-        return Ok(tunnel_address(&agent.store, &agent.name, usage, &pods_addresses(agent).await).await?);
+        return Ok(tunnel_address(&agent.store, &agent.name, usage, &pods_addresses(agent).await, last).await?);
     }
     let problem = || format!("this node has no {} pod CIDR; give it one, or unset USE_POD_CIDR", kind.family());
     in_pod_cidr(agent, kind).map(Some).ok_or_else(|| Error::Refused(problem()))

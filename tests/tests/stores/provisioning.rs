@@ -25,7 +25,7 @@ async fn put_pool(store: &Store, name: &str, spec: Value) {
 }
 
 async fn address(store: &Store, tunnel: Tunnel) -> Option<String> {
-    tunnel_address(store, "a", tunnel, &[]).await.unwrap().map(|address| address.to_string())
+    tunnel_address(store, "a", tunnel, &[], None).await.unwrap().map(|address| address.to_string())
 }
 
 async fn booked(store: &Store) -> Vec<(IpAddr, Value)> {
@@ -70,7 +70,7 @@ fn a_tunnel_address_is_booked_once_as_calico_books_it() {
         put(store, Key::Reservation("r".into()), json!({"spec": {"reservedCIDRs": ["10.3.0.0"]}})).await;
         let live = ["10.3.0.1".parse().unwrap()];
         for tunnel in Tunnel::ALL.repeat(2) {
-            tunnel_address(store, "a", tunnel, &live).await.unwrap();
+            tunnel_address(store, "a", tunnel, &live, None).await.unwrap();
         }
         let expected = [
             ("10.2.0.0", "vxlan-tunnel-addr-a", "vxlanTunnelAddress"),
@@ -118,7 +118,7 @@ fn a_tunnel_address_moves_only_when_its_pool_no_longer_fits() {
         label(json!({})).await;
         put(store, Key::ClusterInformation, json!({"spec": {"datastoreReady": false}})).await;
         assert!(
-            tunnel_address(store, "a", Tunnel::Vxlan, &[]).await.unwrap_err().to_string().contains("datastoreReady")
+            tunnel_address(store, "a", Tunnel::Vxlan, &[], None).await.unwrap_err().to_string().contains("datastoreReady")
         );
         put(store, Key::ClusterInformation, json!({"spec": {"datastoreReady": true}})).await;
         is(None, "no pool selects the node").await;

@@ -91,10 +91,11 @@ impl World {
         if self.deleted.borrow().contains(&node) || self.chores.iter().any(|chore| chore.job == job) {
             return;
         }
-        if self.tunnels.remove(&node).is_some() && self.rng.bool() {
+        let last = self.tunnels.remove(&node);
+        if last.is_some() && self.rng.bool() {
             self.start(job, chores::drop_tunnel(self.store(), node));
         } else {
-            self.start(job, chores::take_tunnel(self.store(), node));
+            self.start(job, chores::take_tunnel(self.store(), node, last));
         }
     }
 
