@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::scene::*;
 
 /// How long a server is given to act on a message whose reply nobody will read.
-const GRACE: Duration = Duration::from_millis(60);
+pub const GRACE: Duration = Duration::from_millis(60);
 
 #[derive(Clone, Copy)]
 pub enum Meddling {
@@ -63,7 +63,8 @@ impl Gate {
         self.state.seen.load(SeqCst) > self.state.nth
     }
 
-    pub fn deliver(&self) {
+    /// The server has `grace` between any two parts of its answer. It abandons a request whose connection ends.
+    pub fn deliver(&self, grace: Duration) {
         let held = std::mem::take(&mut *self.state.held.lock().unwrap());
         let replies = || self.state.replies.load(SeqCst);
         let before = replies();
@@ -73,7 +74,7 @@ impl Gate {
         // Until the server has answered and fallen silent. A bare acknowledgement gets no answer.
         for _ in 0..if held.is_empty() { 0 } else { 8 } {
             let so_far = replies();
-            thread::sleep(GRACE);
+            thread::sleep(grace);
             if so_far > before && replies() == so_far {
                 break;
             }

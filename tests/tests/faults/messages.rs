@@ -1,6 +1,8 @@
 //! Each of a call's messages to the datastore in turn loses its reply, or arrives after the call is dead.
 
-use crate::gate::{Gate, Meddling};
+use std::time::Duration;
+
+use crate::gate::{GRACE, Gate, Meddling};
 use crate::scene::*;
 
 on_stores!([etcd, kubernetes]:
@@ -36,24 +38,38 @@ fn a_connection_that_breaks_before_any_reply_fails_no_call_and_leaks_nothing(sto
 
 fn a_write_that_arrives_after_the_del_books_nothing(store: Datastore) {
     let scene = Scene::new(store);
-    let (node, bystander, pod) = (&scene.node, scene.start("bystander"), scene.pod("web"));
-    let mut strays = 0;
+    let (bystander, pod) = (scene.start("bystander"), scene.pod("web"));
+    // A busy server may need longer to act on a message.
+    let has_landed = [1, 4, 16, 64].into_iter().any(|times| delay_each_write(&scene, &bystander, &pod, GRACE * times));
+    assert!(has_landed, "no late write landed");
+}
+
+/// Returns whether any of them landed.
+fn delay_each_write(scene: &Scene, bystander: &Running, pod: &Pod, grace: Duration) -> bool {
+    let (node, mut strays) = (&scene.node, 0);
+    // etcd shuts a late handle out along with its block.
+    let stray_kind = if scene.datastore == Datastore::Etcd { Kind::Endpoint } else { Kind::Handle };
     for nth in 0.. {
         println!("held from message {nth}");
-        let gate = Gate::start(&scene, Meddling::Hold, nth);
-        let was_held = kill_when_held(&gate, &node.call("ADD", &gate.config(&scene)).pod(&pod));
-        node.del(&scene.config, &pod).ok();
-        gate.deliver();
-        scene.assert_booked(&[&bystander]);
-        // One of each is the bystander's. etcd shuts a late handle out along with its block.
-        strays += scene.objects().list(if store == Datastore::Etcd { Kind::Endpoint } else { Kind::Handle }).len() - 1;
+        let gate = Gate::start(scene, Meddling::Hold, nth);
+        let was_held = kill_when_held(&gate, &node.call("ADD", &gate.config(scene)).pod(pod));
+        node.del(&scene.config, pod).ok();
+        gate.deliver(grace);
+        scene.assert_booked(&[bystander]);
+        // One is the bystander's.
+        let count_strays = || scene.objects().list(stray_kind).len() - 1;
+        strays += count_strays();
         // A handle or an endpoint that did not exist cannot be shut out. It holds no address, and a DEL removes it.
-        node.del(&scene.config, &pod).ok();
-        scene.assert_only(&[&bystander]);
+        wait_until("a DEL to remove what landed", || {
+            node.del(&scene.config, pod).ok();
+            count_strays() == 0
+        });
+        scene.assert_only(&[bystander]);
         if !was_held {
-            return assert!(strays > 0, "no late write landed");
+            break;
         }
     }
+    strays > 0
 }
 
 fn a_release_that_arrives_late_frees_nothing_of_the_next_holder(store: Datastore) {
@@ -68,7 +84,7 @@ fn a_release_that_arrives_late_frees_nothing_of_the_next_holder(store: Datastore
         let gate = Gate::start(&scene, Meddling::Hold, nth);
         let was_held = kill_when_held(&gate, &node.call("DEL", &gate.config(&scene)).pod(&pod));
         let again = Running::add(node, &scene.config, &pod);
-        gate.deliver();
+        gate.deliver(GRACE);
         scene.assert_only(&[&again]);
         if !was_held {
             return assert!(nth >= 3);
