@@ -16,6 +16,6 @@ pub use datastore::Datastore;
 pub use dir::{Entry, Folder, Journal, StateDir};
 pub use error::Error;
 pub use lock::{ContainerLocks, Turn};
-pub use names::{Attachment, alias, host_link_name, is_alias_on_another_network, is_our_alias};
+pub use names::{Attachment, alias, check_node_name, host_link_name, is_alias_on_another_network, is_our_alias};
 pub use port::{PortMapping, Protocol};
 pub use record::{EndpointFacts, HostLink, Loaded, Record, RecordName};

@@ -9,6 +9,17 @@ use tortie_ipam::{Holder, PodName};
 
 const ALIAS_PREFIX: &str = "tortie ";
 const MAX_ALIAS_LENGTH: usize = 255;
+const MAX_NODE_NAME_LENGTH: usize = 253;
+
+/// A node's name goes into keys and file names. The complaint tells the reader to correct `setting`.
+pub fn check_node_name(name: &str, setting: &str) -> Result<(), String> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
+    if is_plain && (1..=MAX_NODE_NAME_LENGTH).contains(&name.len()) && !name.starts_with('.') {
+        return Ok(());
+    }
+    let shown: String = name.chars().take(MAX_NODE_NAME_LENGTH).collect();
+    Err(format!("{shown:?} cannot be a node's name; set {setting} to at most 253 letters, digits and _ . -"))
+}
 
 /// One interface of one container on one network.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

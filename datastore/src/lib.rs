@@ -23,4 +23,5 @@ pub use error::Error;
 pub use key::{Key, Scope};
 pub use settings::{ApiGroup, EtcdSettings, KubernetesSettings, Secret};
 pub use store::{Object, Scan, Store, Stored};
+pub use text::printable;
 pub use watch::{Event, Mirror};

@@ -9,6 +9,7 @@ mod host;
 mod observe;
 mod pods;
 mod policy;
+mod retry;
 mod routing;
 mod settings;
 mod startup;

@@ -61,7 +61,7 @@ pub fn serve(persona: Persona) -> ExitCode {
             print(&result.render(version))
         }
         Err(error) => {
-            let (code, message) = (error.code(), logging::printable(&error.to_string()));
+            let (code, message) = (error.code(), tortie_datastore::printable(&error.to_string()));
             logging::finish(Level::Error, &format!("{subject} outcome=error {duration} code={code} error={message:?}"));
             print(&error_object(version, code, &message));
             ExitCode::FAILURE

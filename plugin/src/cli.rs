@@ -33,7 +33,7 @@ pub fn run(persona: Persona, flag: Option<&str>) -> ExitCode {
     match outcome {
         Ok(text) => writeln!(io::stdout(), "{text}").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
         Err(error) => {
-            let _ = writeln!(io::stderr(), "{name}: {}", logging::printable(&error.to_string()));
+            let _ = writeln!(io::stderr(), "{name}: {}", tortie_datastore::printable(&error.to_string()));
             ExitCode::FAILURE
         }
     }

@@ -1,6 +1,5 @@
 //! The log: one line for each call, in a file that many calls append to and any may rotate.
 
-use std::fmt::Write as _;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -9,6 +8,7 @@ use std::sync::{Mutex, OnceLock};
 
 use jiff::Timestamp;
 use log::{Level, LevelFilter, Log, Metadata};
+use tortie_datastore::printable;
 
 use crate::config::LogSettings;
 
@@ -33,14 +33,6 @@ pub fn start(settings: Option<LogSettings>) {
 pub fn finish(level: Level, summary: &str) {
     let notes = LOGGER.notes.lock().map(|notes| notes.join(" | ")).unwrap_or_default();
     LOGGER.write(level, &if notes.is_empty() { summary.to_owned() } else { format!("{summary} notes={notes:?}") });
-}
-
-/// Keeps what came from outside from forging a line or driving a terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut out, c| {
-        let _ = if c.is_control() { write!(out, "{}", c.escape_default()) } else { write!(out, "{c}") };
-        out
-    })
 }
 
 impl Logger {

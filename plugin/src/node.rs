@@ -14,7 +14,6 @@ use crate::error::{Error, Result};
 use crate::persona::Dialect;
 
 const DEFAULT_MTU: u32 = 1500;
-const MAX_NODE_NAME_LENGTH: usize = 253;
 
 pub struct Node {
     pub basics: Basics,
@@ -54,14 +53,8 @@ impl Node {
                 NodeName { text: host_name.to_string_lossy().trim().to_lowercase(), is_guess: true }
             }
         };
-        let plain = name.text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-        if plain && (1..=MAX_NODE_NAME_LENGTH).contains(&name.text.len()) && !name.text.starts_with('.') {
-            return Ok(name);
-        }
-        let shown: String = name.text.chars().take(MAX_NODE_NAME_LENGTH).collect();
-        Err(Error::Config(format!(
-            "{shown:?} cannot be a node's name; set nodename to at most 253 letters, digits and _ . -"
-        )))
+        tortie_attachments::check_node_name(&name.text, "nodename").map_err(Error::Config)?;
+        Ok(name)
     }
 
     /// Waits up to `patience` for a required MTU file.

@@ -1,8 +1,9 @@
 use std::fmt;
+use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 /// A MAC address that an interface can have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mac(pub [u8; 6]);
 
 impl Mac {
@@ -10,6 +11,11 @@ impl Mac {
     pub fn random() -> Self {
         let [first, b, c, d, e, f, ..] = uuid::Uuid::new_v4().into_bytes();
         Self([first & 0xfe | 0x02, b, c, d, e, f])
+    }
+
+    pub fn link_local(self) -> Ipv6Addr {
+        let [a, b, c, d, e, f] = self.0;
+        [0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f].into()
     }
 }
 

@@ -7,7 +7,7 @@ use super::Netlink;
 use crate::error::Result;
 
 /// Addresses that only a default route is likely to cover. They are looked up, and nothing is sent to them.
-const FAR_AWAY: [IpAddr; 2] =
+pub const FAR_AWAY: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(240, 0, 0, 1)), IpAddr::V6(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1))];
 const LOOPBACK_INDEX: u32 = 1;
 

@@ -19,12 +19,14 @@ pub struct Netlink(pub(super) Handle);
 
 /// For `map_err` on a request.
 pub(super) fn refused(step: impl Display) -> impl FnOnce(rtnetlink::Error) -> Error {
-    move |error| {
-        let source = match error {
-            rtnetlink::Error::NetlinkError(message) => io::Error::from_raw_os_error(message.raw_code().abs()),
-            other => io::Error::other(other),
-        };
-        Error::Kernel { step: step.to_string(), source }
+    move |error| Error::Kernel { step: step.to_string(), source: os_error(error) }
+}
+
+/// The kernel's answer to a request, with its errno.
+pub fn os_error(error: rtnetlink::Error) -> io::Error {
+    match error {
+        rtnetlink::Error::NetlinkError(message) => io::Error::from_raw_os_error(message.raw_code().abs()),
+        other => io::Error::other(other),
     }
 }
 

@@ -108,7 +108,7 @@ impl Peer {
         let side = |family: Family, address: &Option<String>, tunnel: &Option<String>, mac: &Option<String>| Side {
             address: of_family(family, address),
             vxlan_address: of_family(family, tunnel).map(|found| found.ip()),
-            vxlan_mac: mac.as_deref().and_then(Mac::parse),
+            vxlan_mac: mac.as_deref().and_then(|text| text.parse().ok()),
         };
         let internal = spec.addresses.iter().filter(|address| address.kind == "InternalIP");
         Self {

@@ -13,7 +13,8 @@ pub use changes::{Changes, Dirty};
 pub use facts::Side;
 pub use facts::{BlockFacts, Peer, Tenant};
 pub use follow::follow;
-pub use mac::Mac;
+pub use mac::derived_mac;
+pub use tortie_wiring::Mac;
 pub use view::{KubernetesNode, View};
 
 #[derive(Default)]

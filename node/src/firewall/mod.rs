@@ -21,7 +21,6 @@ use crate::error::Error;
 use crate::observe::Metrics;
 use crate::settings::Settings;
 
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// Keeps a quarrel with another program from taking a whole core.
 const REPAIR_PAUSE: Duration = Duration::from_millis(200);
 
@@ -78,9 +77,4 @@ pub async fn uninstall() -> Result<(), Error> {
 
 fn remove_table(name: &str) -> Result<(), Error> {
     Ok(Keeper::open(name)?.remove()?)
-}
-
-/// Never returns unless the last attempt failed.
-async fn time_to_retry(has_failed: bool) {
-    if has_failed { tokio::time::sleep(RETRY_PAUSE).await } else { std::future::pending().await }
 }

@@ -3,7 +3,7 @@
 use tortie_nftables::{Family, Value};
 
 /// How the host's end of each pod's link is named.
-pub const POD_LINK_PREFIX: &str = "cali";
+pub const POD_LINK_PREFIX: &str = tortie_bookkeeping::DEFAULT_LINK_PREFIX;
 
 /// Before conntrack.
 pub const RAW: i32 = -300;

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use crate::error::Error;
 use crate::settings::Settings;
 
-const MAX_NODE_NAME_LENGTH: usize = 253;
 const NETWORK_MANAGER_FOLDER: &str = "etc/NetworkManager/conf.d";
 /// A section of its own adds to the operator's settings, where `unmanaged-devices` would replace them.
 const NETWORK_MANAGER_CONFIG: &str = "\
@@ -30,14 +29,8 @@ pub fn node_name(settings: &Settings) -> Result<String, Error> {
         .or_else(|| in_file(settings.state_dir.join("nodename")))
         .or_else(|| in_file(settings.host_root.join("var/lib/calico/nodename")))
         .unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().trim().to_lowercase());
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-    if is_plain && (1..=MAX_NODE_NAME_LENGTH).contains(&name.len()) && !name.starts_with('.') {
-        return Ok(name);
-    }
-    let shown: String = name.chars().take(MAX_NODE_NAME_LENGTH).collect();
-    Err(Error::Refused(format!(
-        "{shown:?} cannot be a node's name; set NODENAME to at most 253 letters, digits and _ . -"
-    )))
+    tortie_attachments::check_node_name(&name, "NODENAME").map_err(Error::Refused)?;
+    Ok(name)
 }
 
 pub fn publish_node_name(settings: &Settings, name: &str) -> Result<(), Error> {

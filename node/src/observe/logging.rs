@@ -4,24 +4,13 @@ use std::io::Write;
 
 use jiff::Timestamp;
 use log::{LevelFilter, Log, Metadata, Record};
+use tortie_datastore::printable;
 
 struct Logger;
 
 pub fn start_logging(level: LevelFilter) {
     let _ = log::set_logger(&Logger);
     log::set_max_level(level);
-}
-
-/// Keeps what came from outside from forging a line or driving a terminal.
-pub(super) fn printable(text: &str) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut line, c| {
-        if c.is_control() {
-            line.extend(c.escape_default());
-        } else {
-            line.push(c);
-        }
-        line
-    })
 }
 
 impl Log for Logger {

@@ -15,7 +15,6 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::logging::printable;
 use crate::agent::Agent;
 use crate::error::Error;
 
@@ -59,7 +58,7 @@ fn answer(agent: &Agent, path: &str) -> Response<Full<Bytes>> {
         "/readyz" => match agent.health.problems().as_slice() {
             [] => (StatusCode::OK, PLAIN_TEXT, "ok\n".to_owned()),
             problems => {
-                let lines = problems.iter().map(|problem| printable(problem) + "\n");
+                let lines = problems.iter().map(|problem| tortie_datastore::printable(problem) + "\n");
                 (StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, lines.collect())
             }
         },

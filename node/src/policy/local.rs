@@ -4,19 +4,18 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 use tortie_attachments::{Record, host_link_name};
+use tortie_bookkeeping::DEFAULT_LINK_PREFIX;
 use tortie_ipam::PodName;
 use tortie_policy::{Attachment, Evidence, Id, Pod, Records};
 
 use crate::cluster::{Tenant, View};
-
-pub const LINK_PREFIX: &str = "cali";
 
 /// The link of a pod that Calico's plugin added.
 pub fn usual_link(pod: &Id) -> String {
     let (network, container_id) = Default::default();
     let primary = tortie_attachments::Attachment { network, container_id, interface: "eth0".to_owned() };
     let name = PodName { namespace: pod.namespace.to_string(), name: pod.name.to_string() };
-    host_link_name(LINK_PREFIX, &primary, Some(&name))
+    host_link_name(DEFAULT_LINK_PREFIX, &primary, Some(&name))
 }
 
 /// Absent where another plugin made the interface.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnetwork::IpNetwork;
 use tortie_ipam::{Encapsulation, Family, Pool, covers};
 
-use crate::cluster::{Mac, Peer};
+use crate::cluster::{Mac, Peer, derived_mac};
 
 pub const DEFAULT_VNI: u32 = 4096;
 pub const DEFAULT_PORT: u16 = 4789;
@@ -101,7 +101,7 @@ impl TunnelKind {
     }
 
     pub fn mac_of(self, name: &str, peer: &Peer) -> Mac {
-        peer.side(self.family()).vxlan_mac.unwrap_or_else(|| Mac::derived(name, self.family()))
+        peer.side(self.family()).vxlan_mac.unwrap_or_else(|| derived_mac(name, self.family()))
     }
 }
 

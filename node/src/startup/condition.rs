@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tortie_datastore::kubernetes::ApiPath;
 
-use super::time_to_retry;
 use crate::agent::Agent;
+use crate::retry::time_to_retry;
 
 const PART: &str = "condition";
 const KIND: &str = "NetworkUnavailable";

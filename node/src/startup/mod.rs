@@ -8,15 +8,12 @@ mod publication;
 mod register;
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 pub use options::Options;
 
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::host;
-
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
     agent.settings.pools.check()?;
@@ -27,9 +24,4 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
         never = register::run(agent) => Ok(never),
         never = condition::run(agent) => Ok(never),
     }
-}
-
-/// For a loop that has just tried something: waits a moment after a failure, and for ever otherwise.
-async fn time_to_retry(has_failed: bool) {
-    if has_failed { tokio::time::sleep(RETRY_PAUSE).await } else { std::future::pending().await }
 }

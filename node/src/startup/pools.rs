@@ -9,11 +9,11 @@ use tortie_connect::{configured_pod_ranges, service_ranges};
 use tortie_datastore::Error as StoreError;
 use tortie_ipam::{Family, covers, create_pool};
 
-use super::RETRY_PAUSE;
 use super::overlap::Taken;
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::observe::Subject;
+use crate::retry::RETRY_PAUSE;
 
 const PART: &str = "pools";
 const LOOK_AGAIN: Duration = Duration::from_secs(5);

@@ -10,10 +10,10 @@ use tortie_datastore::{Error as StoreError, Key, Write};
 use tortie_ipam::{Family, Range, Tunnel, is_locked, parse_cidr, release_tunnel_address, tunnel_address};
 
 use super::publication::Publication;
-use super::time_to_retry;
 use crate::agent::Agent;
 use crate::cluster::{Dirty, Tenant};
 use crate::error::Error;
+use crate::retry::time_to_retry;
 use crate::routing::{Layout, TunnelKind};
 
 /// What the datastore last said of each tunnel's address, unless the last question failed.
@@ -99,7 +99,12 @@ async fn register(agent: &Agent, layout: Option<&Layout>, last: &mut Booked) -> 
     booked
 }
 
-async fn address_for(agent: &Agent, layout: &Layout, kind: TunnelKind, last: Option<IpAddr>) -> Result<Option<IpAddr>, Error> {
+async fn address_for(
+    agent: &Agent,
+    layout: &Layout,
+    kind: TunnelKind,
+    last: Option<IpAddr>,
+) -> Result<Option<IpAddr>, Error> {
     let usage = match kind {
         TunnelKind::Vxlan => Tunnel::Vxlan,
         TunnelKind::VxlanV6 => Tunnel::VxlanV6,

@@ -118,7 +118,11 @@ fn a_tunnel_address_moves_only_when_its_pool_no_longer_fits() {
         label(json!({})).await;
         put(store, Key::ClusterInformation, json!({"spec": {"datastoreReady": false}})).await;
         assert!(
-            tunnel_address(store, "a", Tunnel::Vxlan, &[], None).await.unwrap_err().to_string().contains("datastoreReady")
+            tunnel_address(store, "a", Tunnel::Vxlan, &[], None)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("datastoreReady")
         );
         put(store, Key::ClusterInformation, json!({"spec": {"datastoreReady": true}})).await;
         is(None, "no pool selects the node").await;

@@ -11,11 +11,12 @@ use tokio::time::sleep;
 use tortie_nftables::foreign::{Forward, IPTABLES_CHAIN, IPTABLES_TABLE, Ruleset, legacy_forward};
 use tortie_nftables::{Family, Field, Rule};
 
+use super::REPAIR_PAUSE;
 use super::rules::pod_links;
-use super::{REPAIR_PAUSE, time_to_retry};
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::observe::Subject;
+use crate::retry::time_to_retry;
 use crate::routing::Layout;
 
 const PART: &str = "iptables";

@@ -16,10 +16,11 @@ use tortie_nftables::Keeper;
 
 use self::claims::Claims;
 use self::sweep::Sweep;
-use super::{REPAIR_PAUSE, stale, time_to_retry};
+use super::{REPAIR_PAUSE, stale};
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::pods::Live;
+use crate::retry::time_to_retry;
 
 pub const TABLE: &str = "tortie-hostports";
 const PART: &str = "host-ports";

@@ -9,12 +9,13 @@ use ipnetwork::IpNetwork;
 use tortie_nftables::Keeper;
 use tortie_nftables::conntrack::{Filter, Flow};
 
+use super::REPAIR_PAUSE;
 use super::meters::KernelCounter;
 use super::stale::{self, IsLocal};
-use super::{REPAIR_PAUSE, time_to_retry};
 use crate::agent::Agent;
 use crate::cluster::Changes;
 use crate::error::Error;
+use crate::retry::time_to_retry;
 use crate::routing::{Layout, RoutedPool};
 
 pub const TABLE: &str = "tortie";

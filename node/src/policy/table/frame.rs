@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use tortie_bookkeeping::DEFAULT_LINK_PREFIX;
 use tortie_nftables::{Chain, CtState, Family, Field, Hook, Protocol, Rule, Table, Test, Value, Verdict};
 use tortie_policy::{Direction, DropReason};
 
 use super::{LOG_GROUP, Style, link_field, log_prefix, names, peer_field};
-use crate::policy::local::LINK_PREFIX;
 
 /// Ahead of conntrack, so that a forged packet cannot disturb another pod's connection.
 const BEFORE_CONNTRACK: i32 = -310;
@@ -91,7 +91,7 @@ fn log(reason: DropReason, direction: Direction) -> Rule {
 }
 
 fn on_our_prefix(link: Field) -> Rule {
-    Rule::new().is(link, Value::NamePrefix(LINK_PREFIX.to_owned()))
+    Rule::new().is(link, Value::NamePrefix(DEFAULT_LINK_PREFIX.to_owned()))
 }
 
 fn sources() -> impl Iterator<Item = Rule> {

@@ -15,14 +15,12 @@ use rtnetlink::packet_route::route::RouteAttribute;
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::time::timeout;
 use tortie_ipam::Family;
+use tortie_wiring::FAR_AWAY;
 
 use super::{Kernel, refused, unless_gone};
 use crate::error::Error;
 use crate::routing::layout::Uplink;
 
-/// Only a default route is likely to cover these.
-const FAR_AWAY: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::new(240, 0, 0, 1)), IpAddr::V6(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1))];
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Kernel {

@@ -7,7 +7,6 @@ mod tables;
 mod tunnels;
 
 use std::fmt::Display;
-use std::io;
 use std::pin::pin;
 
 pub use addresses::source_towards;
@@ -46,12 +45,7 @@ async fn find(request: LinkGetRequest) -> Result<Option<LinkMessage>, Error> {
 
 /// For `map_err` on a request.
 fn refused(step: impl Display) -> impl FnOnce(rtnetlink::Error) -> Error {
-    move |error| {
-        Error::io(step)(match error {
-            rtnetlink::Error::NetlinkError(message) => io::Error::from_raw_os_error(message.raw_code().abs()),
-            other => io::Error::other(other),
-        })
-    }
+    move |error| Error::io(step)(tortie_wiring::os_error(error))
 }
 
 /// What is to be removed may have gone already.
