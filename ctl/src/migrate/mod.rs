@@ -3,6 +3,7 @@
 
 mod calico;
 mod datastore;
+mod engine;
 mod flannel;
 mod host_local;
 
