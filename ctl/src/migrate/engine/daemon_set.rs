@@ -72,7 +72,8 @@ impl DaemonSet {
     /// Those that are being deleted too: their containers may still run.
     pub(super) async fn pods_on(&self, cluster: &Cluster, node: &str) -> Result<Vec<Value>> {
         let owns = |owner: &Value| owner["kind"] == "DaemonSet" && owner["name"] == self.name();
-        let is_its = |pod: &Value| pod["metadata"]["ownerReferences"].as_array().is_some_and(|all| all.iter().any(owns));
+        let is_its =
+            |pod: &Value| pod["metadata"]["ownerReferences"].as_array().is_some_and(|all| all.iter().any(owns));
         Ok(pods_on(cluster, self.namespace(), node).await?.into_iter().filter(is_its).collect())
     }
 }

@@ -47,6 +47,11 @@ pub trait Migration {
     /// Says what the steps below will do, and what forbids them. It changes nothing, and is not asked in a rollback.
     async fn plan(&self, nodes: &[Node]) -> Result<Plan>;
 
+    /// The same for a rollback, given the nodes that are due.
+    async fn plan_back(&self, _nodes: &[Node]) -> Result<Plan> {
+        Ok(Plan::default())
+    }
+
     /// Before any node moves, and again when a node has joined since.
     async fn prepare(&self, _nodes: &[Node]) -> Result<()> {
         Ok(())
@@ -153,12 +158,19 @@ impl<'a> Engine<'a> {
         Ok(if report.done { Answer::Yes } else { Answer::No })
     }
 
+    /// Whether an earlier run has moved every node, and let Tortie run on those that join.
+    pub fn has_ended(&self) -> bool {
+        self.is_begun && !self.tortie.is_tied_to(Side::Tortie)
+    }
+
     fn goal(&self) -> Side {
         if self.options.rollback { Side::Previous } else { Side::Tortie }
     }
 
     fn is_due(&self, node: &Node) -> bool {
         let chosen = &self.options.nodes;
-        !node::is_settled(node, self.goal()) && (chosen.is_empty() || chosen.contains(&node.metadata.name))
+        let is_newcomer = self.has_ended() && Side::of(node).is_none();
+        let is_settled = if is_newcomer { !self.options.rollback } else { node::is_settled(node, self.goal()) };
+        !is_settled && (chosen.is_empty() || chosen.contains(&node.metadata.name))
     }
 }

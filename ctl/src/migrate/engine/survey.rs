@@ -26,10 +26,16 @@ impl Engine<'_> {
         if let Some(name) = self.options.nodes.iter().find(|name| !is_known(name)) {
             return Err(Error::Input(format!("Tortie's DaemonSet selects no node {name:?}; check --node")));
         }
-        let mut plan = if self.options.rollback { self.plan_rollback() } else { migration.plan(nodes).await? };
-        if !self.options.rollback {
-            self.add_to_plan(&mut plan, nodes);
-        }
+        let plan = if self.options.rollback {
+            let due: Vec<Node> = nodes.iter().filter(|node| self.is_due(node)).cloned().collect();
+            self.complete_rollback(migration.plan_back(&due).await?)
+        } else {
+            self.complete(migration.plan(nodes).await?, nodes)
+        };
+        self.with_unready_nodes(plan, nodes).await
+    }
+
+    async fn with_unready_nodes(&self, mut plan: Plan, nodes: &[Node]) -> Result<Plan> {
         let is_in_the_way = |found: &Value| {
             !is_ready(found) && nodes.iter().any(|it| found["metadata"]["name"] == it.metadata.name && self.awaits(it))
         };
@@ -45,7 +51,7 @@ impl Engine<'_> {
         self.is_due(node) && !node::is_moving(node) && !self.options.rollback
     }
 
-    fn add_to_plan(&self, plan: &mut Plan, nodes: &[Node]) {
+    fn complete(&self, mut plan: Plan, nodes: &[Node]) -> Plan {
         let has_moved = |node: &Node| Side::of(node).is_none_or(|side| side == Side::Tortie);
         if !(self.tortie.is_tied_to(Side::Tortie) || (self.is_begun && nodes.iter().all(has_moved))) {
             plan.blockers.push(format!("{} may run on every node already; {}", self.tortie, install_first()));
@@ -53,19 +59,20 @@ impl Engine<'_> {
         let old = self.previous.as_ref().map(|set| format!("stop {set}, ")).unwrap_or_default();
         plan.steps.push(format!("Through the label {LABEL}, one node at a time: {old}start {}.", self.tortie));
         plan.steps.push("Verify, and let Tortie run on every node that joins.".to_owned());
+        plan
     }
 
-    fn plan_rollback(&self) -> Plan {
+    fn complete_rollback(&self, mut plan: Plan) -> Plan {
         let old = self.previous.as_ref().map(|set| format!(", start {set}")).unwrap_or_default();
-        let steps = vec![
+        plan.steps.extend([
             format!("One node at a time: stop {}, give the node back to {}{old}.", self.tortie, self.source),
             format!("Verify, and remove the label {LABEL}."),
-        ];
+        ]);
         let lost = self.record.daemon_set.as_ref().filter(|_| self.previous.is_none());
-        let blockers = lost.map(|name| {
+        plan.blockers.extend(lost.map(|name| {
             format!("the DaemonSet {name} is gone; create it again, with {LABEL}: previous in its nodeSelector")
-        });
-        Plan { steps, warnings: Vec::new(), blockers: blockers.into_iter().collect() }
+        }));
+        plan
     }
 }
 

@@ -80,14 +80,22 @@ impl Engine<'_> {
             self.await_pods(set, name, "is not ready", |pods| pods.iter().any(is_ready)).await?;
         }
         self.step(format_args!("{name}: confirming")).await?;
-        if back { migration.confirm_back(&node).await? } else { migration.confirm(&node).await? }
+        if back {
+            migration.confirm_back(&node).await?
+        } else {
+            migration.confirm(&node).await?
+        }
         self.mark(name, Some(goal), false).await
     }
 
     /// Returns the faults. While there are any, the DaemonSets stay tied.
     pub(super) async fn conclude(&self, migration: &impl Migration, nodes: &[Node]) -> Result<Vec<String>> {
         self.step("finishing").await?;
-        if self.options.rollback { migration.undo().await? } else { migration.finish().await? }
+        if self.options.rollback {
+            migration.undo().await?
+        } else {
+            migration.finish().await?
+        }
         self.step(format_args!("verifying {}", crate::output::counted(nodes.len(), "node"))).await?;
         let faults = migration.verify(self.goal()).await?;
         match (faults.is_empty(), self.options.rollback) {
