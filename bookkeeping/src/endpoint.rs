@@ -35,7 +35,7 @@ fn namespace_and_name(record: &Record) -> (String, String) {
     (namespace.to_owned(), parts.map(|part| part.replace('-', "--")).join("-"))
 }
 
-pub(crate) fn key(record: &Record) -> Key {
+pub fn key(record: &Record) -> Key {
     let (namespace, name) = namespace_and_name(record);
     Key::Endpoint { namespace, name }
 }

@@ -13,7 +13,7 @@ mod publish;
 mod settle;
 mod sweep;
 
-pub use endpoint::{ANNOTATION_PREFIX, Publication};
+pub use endpoint::{ANNOTATION_PREFIX, Publication, key as endpoint_key};
 pub use error::Error;
 pub use ledger::Ledger;
 pub use machine::{DEFAULT_LINK_PREFIX, Machine, attachment_of, boot_id};

@@ -11,11 +11,12 @@ use jiff::Timestamp;
 use tortie_datastore::model::Block;
 use tortie_datastore::{Error as StoreError, Key, Store, Write};
 
+use crate::fence::{self, Admission};
 use crate::handle::HandleEdit;
 use crate::need::Backing;
 use crate::own::OwnBlocks;
 use crate::retry::Retry;
-use crate::search::{Find, overlaps_another};
+use crate::search::Find;
 use crate::survey::{self, Affinities};
 use crate::{
     Allocation, Error, Holder, Need, RecentBlock, Release, Survey, block, claim, cooldown, ensure_pool, recent,
@@ -205,11 +206,12 @@ impl<'a, H: Host> Assignment<'a, H> {
                 None => self.look_further(own, need).await?,
             };
             let Choice::Address(cidr, address) = choice else { return Ok(choice) };
-            if let Some(unused) = own.blocks.found.get(&cidr).filter(|stored| block::looks_unused(&stored.value))
-                && self.mode == Mode::Take
-                && overlaps_another(self.store, cidr).await?
-            {
-                return claim::evict(self.store, unused).await.map(|()| Choice::ReadAgain);
+            if let Some(stored) = own.blocks.found.get(&cidr).filter(|_| self.mode == Mode::Take) {
+                match fence::admit(self.store, &self.holder.node, stored, need, address).await? {
+                    Admission::Open => {}
+                    Admission::Evicted => return Ok(Choice::ReadAgain),
+                    Admission::PoolClosed(name) => return self.leave_pool(index, name),
+                }
             }
             if !self.host.is_live(address).await.map_err(Error::Host)? {
                 return Ok(choice);
@@ -220,6 +222,16 @@ impl<'a, H: Host> Assignment<'a, H> {
             log::warn!("{address} is live on this node but free in the datastore, as after a restore; passing it over");
             self.needs[index].exclude(&[address.into()]);
         }
+    }
+
+    fn leave_pool(&mut self, index: usize, name: String) -> Result<Choice, Error> {
+        let sources = &mut self.needs[index].sources;
+        sources.retain(|source| source.pool != name);
+        if sources.is_empty() {
+            let reason = "it has just been disabled, shrunk or deleted; try again".to_owned();
+            return Err(Error::UnusablePool { name, reason });
+        }
+        Ok(Choice::ReadAgain)
     }
 
     /// Also tells whether the address is cooling down.

@@ -83,7 +83,7 @@ pub(crate) fn allocation(block: &Block, address: IpAddr) -> Option<Allocation> {
     Some(Allocation { address, block: block.cidr, stamp, owner })
 }
 
-pub(crate) fn allocations(block: &Block) -> impl Iterator<Item = Allocation> {
+pub fn allocations(block: &Block) -> impl Iterator<Item = Allocation> {
     owners(block).filter_map(|(address, _)| allocation(block, address))
 }
 
@@ -132,6 +132,11 @@ pub(crate) fn give_back(block: &mut Block, release: &Release) -> bool {
         block.allocations.iter_mut().flatten().filter(|later| **later > index).for_each(|later| *later -= 1);
     }
     true
+}
+
+pub(crate) fn disown(block: &mut Block) {
+    (block.affinity, block.affinity_claim_time) = (None, None);
+    block.other.remove("hostAffinity");
 }
 
 /// Marks the block as changed. Call it once before each write.

@@ -125,8 +125,7 @@ fn vacate(stored: &mut Stored<Block>, held: &[Allocation], owned: bool) -> Write
         block::give_back(found, &allocation.release());
     }
     if owned {
-        (found.affinity, found.affinity_claim_time) = (None, None);
-        found.other.remove("hostAffinity");
+        block::disown(found);
     }
     block::advance(found);
     if block::is_unowned(found) && block::is_empty(found) { stored.delete() } else { stored.update() }

@@ -54,7 +54,8 @@ impl Pool {
         Self::from_model(name, &stored).map_err(|cause| StoreError::Corrupt { key: entry.key.clone(), cause })
     }
 
-    pub(crate) fn from_model(name: &str, pool: &model::Pool) -> Result<Self, String> {
+    /// Fails with what is wrong in the spec.
+    pub fn from_model(name: &str, pool: &model::Pool) -> Result<Self, String> {
         let spec = &pool.spec;
         let cidr = parse_cidr(&spec.cidr).ok_or_else(|| format!("cidr {:?} is not a CIDR", spec.cidr))?;
         let selector = |field: &str, text: &Option<String>| {

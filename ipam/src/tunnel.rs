@@ -9,11 +9,12 @@ use tortie_datastore::model::{AffinityState, Block, Labels, Node, NodeSpec, Owne
 use tortie_datastore::{Error as StoreError, Key, Store, Stored, Write};
 
 use crate::address::AddressSet;
+use crate::fence::{self, Admission};
 use crate::handle::HandleEdit;
 use crate::need::Source;
 use crate::query::Blocks;
 use crate::retry::Retry;
-use crate::search::{Find, Searcher, overlaps_another};
+use crate::search::{Find, Searcher};
 use crate::{Allocation, Encapsulation, Error, Family, Need, Pool, Release, Survey, block, claim, release};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -251,13 +252,13 @@ impl<'a> Round<'a> {
 
     async fn take_from(mut self, mut stored: Stored<Block>, need: &Need) -> Result<Step, Error> {
         let cidr = stored.value.cidr;
-        if block::looks_unused(&stored.value) && overlaps_another(self.store, cidr).await? {
-            return claim::evict(self.store, &stored).await.map(|()| Step::ReadAgain);
-        }
         let address = need.sources.iter().find_map(|source| block::free(&stored.value, &source.usable).next());
-        let owner = self.tunnel.owner(self.node);
-        let taken = address.filter(|address| block::take(&mut stored.value, *address, owner).is_some());
-        let address = taken.ok_or(StoreError::Conflict(Key::Block(cidr)))?;
+        let lost = || StoreError::Conflict(Key::Block(cidr));
+        let address = address.ok_or_else(lost)?;
+        if fence::admit(self.store, self.node, &stored, need, address).await? != Admission::Open {
+            return Ok(Step::ReadAgain);
+        }
+        block::take(&mut stored.value, address, self.tunnel.owner(self.node)).ok_or_else(lost)?;
         block::advance(&mut stored.value);
         self.handle.recount(cidr, Some(&stored.value));
         // The handle goes first: it may count too many addresses, never too few.

@@ -53,6 +53,21 @@ impl Api {
         if reply.code == StatusCode::NOT_FOUND { Ok(None) } else { reply.parse().map(Some) }
     }
 
+    /// Reads one of Kubernetes' own kinds as protobuf, which costs the server far less than JSON. Gives `None` if there
+    /// is no such object.
+    pub async fn get_protobuf(&self, path: &ApiPath) -> Result<Option<Vec<u8>>, Error> {
+        let reply = self.send(&Request::get_protobuf(path.clone()), self.deadline()).await?;
+        match reply.code {
+            StatusCode::NOT_FOUND => Ok(None),
+            code if code.is_success() => Ok(Some(reply.body)),
+            _ => {
+                // The refusal is protobuf too, so ask for it in words.
+                let again = self.send(&Request::get(path.clone()), self.deadline()).await?;
+                Err(if again.code.is_success() { reply } else { again }.refusal())
+            }
+        }
+    }
+
     /// Applies a JSON merge patch.
     pub async fn patch(&self, path: &ApiPath, merge_patch: &Value) -> Result<Patched, Error> {
         let request = Request::with_body(Method::PATCH, path.clone(), merge_patch.to_string());

@@ -26,6 +26,10 @@ impl Request {
         Self::with_body(Method::GET, path, Vec::new())
     }
 
+    pub fn get_protobuf(path: ApiPath) -> Self {
+        Self { accept: "application/vnd.kubernetes.protobuf", ..Self::get(path) }
+    }
+
     pub fn get_metadata(path: ApiPath) -> Self {
         Self {
             accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",

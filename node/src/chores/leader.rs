@@ -10,12 +10,11 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 use tortie_datastore::kubernetes::{ApiPath, ObjectName};
 use tortie_datastore::{Error, Event, Key, Mirror};
-use tortie_ipam::{Allocation, Reclaimed, Strays, is_locked};
+use tortie_ipam::{Allocation, Reclaimed, Strays, Verdict, is_locked};
 
 use super::headroom::{Alarms, Usage};
 use super::quarantine::Quarantine;
 use super::reclaim::{Inquiry, find_endpoints};
-use super::verdict::Verdict;
 use super::{Chores, wake_at};
 use crate::observe::Subject;
 

@@ -12,7 +12,6 @@ mod quarantine;
 mod reclaim;
 mod surplus;
 mod tally;
-mod verdict;
 
 use std::convert::Infallible;
 use std::time::Duration;

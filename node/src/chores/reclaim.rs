@@ -9,10 +9,9 @@ use serde::de::IgnoredAny;
 use tortie_datastore::kubernetes::{Api, ApiPath};
 use tortie_datastore::model::{Endpoint, Node, NodeSpec, OrchestratorRef};
 use tortie_datastore::{Detail, Error, Key, Scope, Store, Stored, Write};
-use tortie_ipam::{Allocation, Estate, Reclaimed, parse_cidr};
+use tortie_ipam::{Allocation, Estate, Evidence, Reclaimed, Verdict, parse_cidr};
 
 use super::Chores;
-use super::verdict::{Evidence, Verdict};
 use crate::observe::Subject;
 
 const READS_AT_ONCE: usize = 8;

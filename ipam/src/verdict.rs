@@ -1,6 +1,6 @@
 //! Whether a node is deleted. Having no Node is not enough, since a host that only runs the plugin never has one. Pure.
 
-use tortie_ipam::Allocation;
+use crate::Allocation;
 
 /// What fresh reads say of a name that holds blocks or addresses.
 #[derive(Clone, Copy, Debug, Default)]
