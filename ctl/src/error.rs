@@ -29,6 +29,8 @@ pub enum Error {
     Cluster(#[from] tortie_datastore::Error),
     #[error(transparent)]
     Ipam(#[from] tortie_ipam::Error),
+    #[error(transparent)]
+    Node(#[from] tortie_bookkeeping::Error),
     #[error("{0}; run this on the node as root, or in its agent: kubectl exec -n kube-system POD -- tortiectl ...")]
     NoAgent(SocketError),
     #[error(transparent)]
@@ -55,6 +57,7 @@ pub fn exit_code(outcome: &Result<Answer>) -> ExitCode {
             Error::Access(_)
             | Error::Cluster(_)
             | Error::Ipam(_)
+            | Error::Node(_)
             | Error::NoAgent(_)
             | Error::Agent(_)
             | Error::Output(_)

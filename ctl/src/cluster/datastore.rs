@@ -29,6 +29,21 @@ impl fmt::Display for Datastore {
     }
 }
 
+impl Datastore {
+    /// The cluster whose pods it serves. A local store has only its own node's.
+    pub fn pods_cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref().filter(|_| self.kind != DatastoreType::Local)
+    }
+
+    pub async fn refuse_if_locked(&self) -> Result<()> {
+        if tortie_ipam::is_locked(&self.store).await? {
+            let advice = "finish the migration, or use the datastore that it has moved to";
+            return Err(Error::Refused(format!("{self} is locked (datastoreReady is false); {advice}")));
+        }
+        Ok(())
+    }
+}
+
 impl Options {
     pub async fn store(&self) -> Result<Datastore> {
         let cluster = self.connect_if_any()?;

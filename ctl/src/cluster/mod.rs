@@ -3,6 +3,7 @@
 mod credentials;
 mod datastore;
 mod install;
+mod inventory;
 mod kubeconfig;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use tortie_datastore::{Event, KubernetesSettings, Secret};
 
 pub use self::datastore::Datastore;
 pub use self::install::Install;
+pub use self::inventory::{NodeFacts, PodFacts};
 use crate::error::{Error, Result};
 
 #[derive(Clone, clap::Args)]
@@ -30,6 +32,9 @@ pub struct Options {
     /// The node's folder, with its records, the agent's socket and the local store [default: /var/lib/tortie]
     #[arg(long, env = "TORTIE_STATE_DIR", value_name = "FOLDER", global = true)]
     state_dir: Option<PathBuf>,
+    /// Look for no cluster, as when the kubeconfig is not that of the etcd named
+    #[arg(long, global = true)]
+    no_kubernetes: bool,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -74,6 +79,7 @@ impl Options {
     /// `None` where there is neither a kubeconfig nor a pod around us. It does not dial.
     pub fn connect_if_any(&self) -> Result<Option<Cluster>> {
         let found = match self.kubeconfig_files() {
+            _ if self.no_kubernetes => None,
             Some(files) => Some(self.through_kubeconfig(&files)?),
             None => self.through_service_account()?,
         };
