@@ -23,7 +23,7 @@ pub struct DatastoreConfig {
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoreKind {
     Local,
-    Etcd { settings: EtcdSettings, password_file: Option<PathBuf> },
+    Etcd { settings: Box<EtcdSettings>, password_file: Option<PathBuf> },
     Kubernetes,
 }
 
@@ -127,7 +127,7 @@ fn etcd(root: &Section<'_>, fallback: Variables<'_>, variables: Variables<'_>) -
             return Err(root.invalid("etcd_username", rule));
         }
     };
-    Ok(StoreKind::Etcd { settings, password_file })
+    Ok(StoreKind::Etcd { settings: Box::new(settings), password_file })
 }
 
 fn store_api(root: &Section<'_>, dialect: Dialect, fallback: Variables<'_>) -> Result<KubernetesSettings> {
