@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::call::block_on;
 use crate::cluster::Cluster;
-use crate::cni::{Version, process_variables};
+use crate::cni::{Variables, Version, process_variables};
 use crate::config::{Basics, Config, Document, takes_port_mappings};
 use crate::error::{Error, Result};
 use crate::persona::{Persona, Role};
@@ -56,9 +56,12 @@ network config on standard input. By hand:
     )
 }
 
-/// Each entry of the config on standard input that is ours or uses our IPAM, parsed as a runtime would pass it.
 fn own_entries() -> Result<Vec<(Basics, Config)>> {
-    let document = Document::read(io::stdin().lock())?;
+    own_entries_in(&Document::read(io::stdin().lock())?, &process_variables)
+}
+
+/// Each entry of a config that is ours or uses our IPAM, parsed as a runtime would pass it.
+pub fn own_entries_in(document: &Document, variables: Variables<'_>) -> Result<Vec<(Basics, Config)>> {
     let root = document.root();
     let mut entries: Vec<Document> = Vec::new();
     for (index, plugin) in root.array("plugins")?.iter().enumerate() {
@@ -72,7 +75,8 @@ fn own_entries() -> Result<Vec<(Basics, Config)>> {
     if entries.is_empty() {
         entries.push(document.clone());
     }
-    let parsed: Vec<_> = entries.iter().filter_map(|entry| parse_if_own(entry).transpose()).collect::<Result<_>>()?;
+    let parsed: Vec<_> =
+        entries.iter().filter_map(|entry| parse_if_own(entry, variables).transpose()).collect::<Result<_>>()?;
     if entries.iter().filter(|entry| takes_port_mappings(entry)).count() > 1 {
         log::warn!("two plugins have the portMappings capability, so each hostPort is set up twice; keep one");
     }
@@ -82,13 +86,13 @@ fn own_entries() -> Result<Vec<(Basics, Config)>> {
     Ok(parsed)
 }
 
-fn parse_if_own(entry: &Document) -> Result<Option<(Basics, Config)>> {
+fn parse_if_own(entry: &Document, variables: Variables<'_>) -> Result<Option<(Basics, Config)>> {
     let root = entry.root();
     let kind = root.text("type")?.ok_or_else(|| root.invalid("type", "is missing; name the plugin in it"))?;
     let ipam_kind = root.section("ipam")?.text("type")?;
     let Some(persona) = Persona::of_type(&kind).or_else(|| Persona::of_type(&ipam_kind?)) else { return Ok(None) };
-    let basics = Basics::parse(entry, persona, &process_variables)?;
-    let config = Config::parse(entry, &basics, &process_variables)?;
+    let basics = Basics::parse(entry, persona, variables)?;
+    let config = Config::parse(entry, &basics, variables)?;
     Ok(Some((basics, config)))
 }
 

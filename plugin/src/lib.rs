@@ -17,13 +17,16 @@ mod logging;
 mod node;
 mod persona;
 mod resolver;
+mod setup;
 mod upgrade;
 mod verbs;
 
 use std::env;
 use std::process::ExitCode;
 
+pub use config::{DatastoreConfig, NodeConfig, StoreKind};
 use persona::Persona;
+pub use setup::Setup;
 
 /// Runs the plugin under the name that it was started by.
 pub fn run() -> ExitCode {

@@ -11,7 +11,6 @@ use tortie_bookkeeping::{Machine, NodeName};
 use crate::agent::START_PAUSE;
 use crate::config::{Basics, InterfaceConfig, MTU_RANGE, NodeConfig, read_text_file};
 use crate::error::{Error, Result};
-use crate::persona::Dialect;
 
 const DEFAULT_MTU: u32 = 1500;
 
@@ -37,7 +36,7 @@ impl Node {
     pub fn name(&self, config: &NodeConfig, patient: bool) -> Result<NodeName> {
         let mut given = config.name.clone();
         if given.is_none() {
-            let paths = config.name_file.clone().map_or_else(|| self.agent_files("nodename"), |path| vec![path]);
+            let paths = config.name_file.clone().map_or_else(|| self.basics.agent_files("nodename"), |path| vec![path]);
             given = first_text(&paths)?.map(|(_, name)| name);
             if given.is_none() && config.name_file_required && patient {
                 return Err(Error::TryLater(format!(
@@ -64,7 +63,8 @@ impl Node {
         }
         // A file that calico-node has left behind says nothing of our agent's tunnels.
         let is_ours_alone = config.require_mtu_file && config.expects_our_agent;
-        let paths = if is_ours_alone { vec![self.basics.state_dir.join("mtu")] } else { self.agent_files("mtu") };
+        let paths =
+            if is_ours_alone { vec![self.basics.state_dir.join("mtu")] } else { self.basics.agent_files("mtu") };
         let deadline = Instant::now() + patience;
         let mut found = first_text(&paths)?;
         while found.is_none() && config.require_mtu_file && Instant::now() < deadline {
@@ -86,12 +86,6 @@ impl Node {
             }
             (None, None) => Ok(tortie_wiring::uplink_mtu(&self.netlink).await?.unwrap_or(DEFAULT_MTU).min(MTU_RANGE.1)),
         }
-    }
-
-    /// Where a node agent or the installer leaves a fact, best first.
-    fn agent_files(&self, name: &str) -> Vec<PathBuf> {
-        let (ours, calicos) = (self.basics.state_dir.join(name), Path::new("/var/lib/calico").join(name));
-        if self.basics.persona.dialect == Dialect::Calico { vec![calicos, ours] } else { vec![ours, calicos] }
     }
 }
 

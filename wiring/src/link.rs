@@ -4,7 +4,9 @@ use std::os::fd::RawFd;
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
-use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
+use rtnetlink::packet_route::link::{
+    InfoData, InfoKind, InfoVeth, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+};
 use rtnetlink::{LinkGetRequest, LinkMessageBuilder, LinkUnspec, LinkVeth};
 
 use super::Netlink;
@@ -61,6 +63,17 @@ impl Netlink {
 
     pub async fn link_at(&self, index: u32) -> Result<Option<Link>> {
         find(self.0.link().get().match_index(index)).await
+    }
+
+    /// The UDP port that a VXLAN link sends to.
+    pub async fn vxlan_port(&self, index: u32) -> Result<Option<u16>> {
+        let request = self.0.link().get().match_index(index);
+        let found = pin!(request.execute()).try_next().await.map_err(refused("look a link up"))?;
+        let attributes = found.into_iter().flat_map(|link| link.attributes);
+        let infos = attributes.flat_map(|it| if let LinkAttribute::LinkInfo(infos) = it { infos } else { Vec::new() });
+        let mut settings =
+            infos.flat_map(|it| if let LinkInfo::Data(InfoData::Vxlan(settings)) = it { settings } else { Vec::new() });
+        Ok(settings.find_map(|it| if let InfoVxlan::Port(port) = it { Some(port) } else { None }))
     }
 
     /// By index, which is not reused, so that a link that has since taken the name is safe.

@@ -18,6 +18,22 @@ pub enum Request {
     Status,
     /// After the reply comes a line for each packet that policy drops, until either side hangs up.
     Drops,
+    /// After the reply comes a [`Description`].
+    Describe,
+}
+
+/// What an agent takes itself to be, and how it fares.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub node: String,
+    /// It keeps the routes and tunnels.
+    pub routes: bool,
+    pub routes_pod_cidrs: bool,
+    /// How many of Calico's own policies it has seen. Absent until it has listed them, and where it does not look.
+    pub calico_policies: Option<usize>,
+    /// The lines of `/readyz`.
+    pub problems: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

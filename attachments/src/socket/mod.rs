@@ -10,5 +10,5 @@ mod report;
 
 pub use connection::{Connection, SocketError};
 pub use listener::Listener;
-pub use message::Request;
+pub use message::{Description, Request};
 pub use report::CallReport;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tortie_datastore::Error as ApiError;
 use tortie_datastore::kubernetes::ApiPath;
 
-use super::{Api, Token, is_refusal, kubeconfig};
+use super::{Api, Token, is_refusal, read_token};
 use crate::config::Brand;
 use crate::error::Error;
 use crate::report::Warnings;
@@ -29,13 +29,13 @@ impl<'a> Credentials<'a> {
     pub async fn token(&mut self, api: &mut Api, brand: Brand, warnings: &mut Warnings) -> Result<Token, Error> {
         self.stall = None;
         if let Some(path) = variable("CNI_TOKEN_FILE") {
-            let token = Token::read(Path::new(&path))?;
+            let token = read_token(Path::new(&path))?;
             self.stall = api.rejects(&token).await.then(|| format!("the API server rejects the token in {path}"));
             return Ok(token);
         }
         let mut accounts = Accounts::choose(api, brand);
         let text = std::fs::read_to_string(self.settings.conf_dir.join(brand.kubeconfig())).unwrap_or_default();
-        let installed = kubeconfig::token_in(&text);
+        let installed = Token::in_kubeconfig(&text);
         // The plugin's account may be gone only for a moment. A sidecar waits for it rather than lend its own rights.
         if self.settings.sleep
             && installed.as_ref().and_then(Token::account).is_some_and(|(_, name)| name == accounts.preferred)

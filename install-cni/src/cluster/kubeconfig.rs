@@ -62,12 +62,6 @@ users:
     }
 }
 
-/// The token in a kubeconfig that we or calico-node wrote. A YAML parser would stay in the idle sidecar's memory.
-pub fn token_in(kubeconfig: &str) -> Option<Token> {
-    let value = kubeconfig.lines().find_map(|line| line.trim().strip_prefix("token: "))?;
-    Token::parse(&serde_json::from_str(value).unwrap_or_else(|_| value.to_owned()))
-}
-
 fn url(scheme: &str, host: &str, port: &str) -> Result<String, Error> {
     let bad = |name, value: &str, expected| Error::BadValue { name, value: value.to_owned(), expected };
     if !matches!(scheme, "http" | "https") {
@@ -118,7 +112,7 @@ mod tests {
         let server = Server { url: "https://[fd00::1]:443".into(), ca: Some(b"pem".into()) };
         let kubeconfig = server.kubeconfig(&Token::parse(&text).unwrap());
         assert_eq!(serde_saphyr::from_str::<Value>(&kubeconfig).unwrap()["users"][0]["user"]["token"], text);
-        assert_eq!(token_in(&kubeconfig).unwrap().expose(), text);
-        assert_eq!(token_in("users:\r\n- user:\r\n    token: a.b.c\r\n").unwrap().expose(), "a.b.c");
+        assert_eq!(Token::in_kubeconfig(&kubeconfig).unwrap().expose(), text);
+        assert_eq!(Token::in_kubeconfig("users:\r\n- user:\r\n    token: a.b.c\r\n").unwrap().expose(), "a.b.c");
     }
 }

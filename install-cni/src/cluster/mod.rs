@@ -3,14 +3,13 @@
 mod api;
 mod credentials;
 mod kubeconfig;
-mod token;
 
 use std::path::{Path, PathBuf};
 
 pub use api::{Api, is_refusal};
 pub use credentials::Credentials;
 pub use kubeconfig::Server;
-use token::Token;
+use tortie_connect::Token;
 
 use crate::error::{Error, FileContext};
 use crate::report::Warnings;
@@ -34,7 +33,7 @@ impl Pod {
         let namespace = std::fs::read_to_string(&path).if_present("read", &path)?;
         let namespace = namespace.as_deref().map_or("kube-system", clean).to_owned();
         let ca_file = dir.join("ca.crt");
-        Ok(Some(Self { server: Server::read(&ca_file)?, token: Token::read(&dir.join("token"))?, ca_file, namespace }))
+        Ok(Some(Self { server: Server::read(&ca_file)?, token: read_token(&dir.join("token"))?, ca_file, namespace }))
     }
 }
 
@@ -65,4 +64,8 @@ async fn node_of_pod(api: &Api) -> Result<Option<String>, Error> {
         Err(error) if is_refusal(&error) => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+fn read_token(path: &Path) -> Result<Token, Error> {
+    Token::parse(&std::fs::read_to_string(path).doing("read", path)?).ok_or_else(|| Error::BadToken(path.into()))
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, FileContext};
 
-pub const FILE: &str = ".tortie-installed";
+pub const FILE: &str = tortie_conflist::INSTALL_RECORD;
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep};
 use tortie_datastore::kubernetes::{ApiPath, ObjectName};
 use tortie_datastore::{Error, Event, Key, Mirror};
 use tortie_ipam::{Allocation, Reclaimed, Strays, Verdict, is_locked};
+use tortie_topology::Usage;
 
-use super::headroom::{Alarms, Usage};
+use super::headroom::Alarms;
 use super::quarantine::Quarantine;
 use super::reclaim::{Inquiry, find_endpoints};
 use super::{Chores, wake_at};

@@ -6,8 +6,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use tortie_ipam::Reclaimed;
+use tortie_topology::Usage;
 
-use super::headroom::Usage;
 use crate::observe::{Labels, Metrics};
 
 /// Floating, since an IPv6 pool outgrows any integer.

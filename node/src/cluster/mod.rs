@@ -1,19 +1,14 @@
 //! A mirror of the pools, blocks and nodes, kept by watches. During an outage it keeps what it last saw.
 
 mod changes;
-mod facts;
 mod follow;
-mod mac;
 mod view;
 
 use std::cell::{Ref, RefCell};
 
 pub use changes::{Changes, Dirty};
-#[cfg(test)]
-pub use facts::Side;
-pub use facts::{BlockFacts, Peer, Tenant};
 pub use follow::follow;
-pub use mac::derived_mac;
+pub use tortie_topology::{BlockFacts, Peer, Tenant};
 pub use tortie_wiring::Mac;
 pub use view::{KubernetesNode, View};
 

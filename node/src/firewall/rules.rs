@@ -1,9 +1,7 @@
 //! What the rules of all the firewall's parts share.
 
 use tortie_nftables::{Family, Value};
-
-/// How the host's end of each pod's link is named.
-pub const POD_LINK_PREFIX: &str = tortie_bookkeeping::DEFAULT_LINK_PREFIX;
+pub use tortie_topology::POD_LINK_PREFIX;
 
 /// Before conntrack.
 pub const RAW: i32 = -300;

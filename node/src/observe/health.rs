@@ -45,7 +45,7 @@ impl Health {
         }
     }
 
-    pub(super) fn problems(&self) -> Vec<String> {
+    pub fn problems(&self) -> Vec<String> {
         self.problems.borrow().iter().map(|(part, problem)| format!("{part}: {problem}")).collect()
     }
 }

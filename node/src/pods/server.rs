@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
-use tortie_attachments::socket::{Connection, Listener, Request, SocketError};
+use tortie_attachments::socket::{Connection, Description, Listener, Request, SocketError};
 use tortie_attachments::{Attachment, Record, RecordName};
 
 use crate::agent::Agent;
@@ -72,6 +72,7 @@ async fn converse(agent: &Agent, mut connection: Connection) -> Result<(), Socke
         Request::Check(attachment) => live_record(agent, &attachment).map(drop),
         Request::Status => check_serving(agent),
         Request::Drops => return stream_drops(agent, connection).await,
+        Request::Describe => return describe(agent, connection).await,
     };
     connection.reply(verdict).await
 }
@@ -104,6 +105,18 @@ async fn admit(agent: &Agent, attachment: &Attachment) -> Result<(), String> {
     let verdict =
         outcome.unwrap_or_else(|_| Err(format!("the pod's {awaited} could not be set up in {ADMIT_TIMEOUT:?}")));
     verdict.inspect_err(|problem| log::warn!("{attachment} is not admitted: {problem}"))
+}
+
+async fn describe(agent: &Agent, mut connection: Connection) -> Result<(), SocketError> {
+    let description = Description {
+        node: agent.name.clone(),
+        routes: agent.settings.routing.is_enabled(),
+        routes_pod_cidrs: agent.settings.routing.use_pod_cidr,
+        calico_policies: agent.policy.calico_policies.get(),
+        problems: agent.health.problems(),
+    };
+    connection.reply(Ok(())).await?;
+    connection.send(&description).await
 }
 
 async fn stream_drops(agent: &Agent, mut connection: Connection) -> Result<(), SocketError> {

@@ -4,25 +4,27 @@ use std::convert::Infallible;
 
 use futures_util::stream::{self, StreamExt};
 use tortie_datastore::{Key, Mirror, Scope};
+use tortie_topology::is_copied_policy;
 
 use crate::agent::Agent;
 use crate::observe::Subject;
 
 const NAMED: usize = 3;
-/// Calico's controller copies each Kubernetes policy into etcd under such a name.
-const COPY_PREFIX: &str = "knp.default.";
 
 pub async fn run(agent: &Agent) -> Infallible {
     let scopes = [Scope::CalicoNetworkPolicies, Scope::CalicoGlobalNetworkPolicies];
     let watch = |(index, scope)| agent.store.watch(scope).map(move |event| (index, event));
     let mut events = stream::select_all(scopes.into_iter().enumerate().map(watch));
-    let (mut mirrors, mut has_warned) = (<[Mirror<Key, ()>; 2]>::default(), false);
+    let mut mirrors = <[Mirror<Key, ()>; 2]>::default();
     while let Some((index, event)) = events.next().await {
-        let is_copy = |key: &Key| matches!(key, Key::CalicoNetworkPolicy { name, .. } if name.starts_with(COPY_PREFIX));
-        mirrors[index].apply(event.filter_map(|key, _| (!is_copy(key)).then_some(())));
+        mirrors[index].apply(event.filter_map(|key, _| (!is_copied_policy(key)).then_some(())));
         let count: usize = mirrors.iter().map(|mirror| mirror.len()).sum();
         agent.policy.metrics.calico_policies.set(i64::try_from(count).unwrap_or(i64::MAX));
-        if mirrors.iter().all(Mirror::is_synced) && !std::mem::replace(&mut has_warned, count > 0) && count > 0 {
+        if !mirrors.iter().all(Mirror::is_synced) {
+            continue;
+        }
+        let before = agent.policy.calico_policies.replace(Some(count));
+        if before.unwrap_or(0) == 0 && count > 0 {
             let some: Vec<_> =
                 mirrors.iter().flat_map(|mirror| mirror.keys()).take(NAMED).map(Key::to_string).collect();
             let message = format!(

@@ -15,7 +15,7 @@ mod options;
 mod reports;
 mod table;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 
 use tokio::sync::{Semaphore, broadcast, watch};
@@ -46,6 +46,8 @@ pub struct Policy {
     reads: Semaphore,
     drops: broadcast::Sender<DropReport>,
     metrics: PolicyMetrics,
+    /// How many of Calico's own there are, once they have been listed.
+    pub calico_policies: Cell<Option<usize>>,
 }
 
 impl Policy {
@@ -62,6 +64,7 @@ impl Policy {
             reads: Semaphore::new(CONCURRENT_READS),
             drops: broadcast::Sender::new(DROP_BACKLOG),
             metrics: PolicyMetrics::register(metrics),
+            calico_policies: Cell::default(),
         })
     }
 

@@ -7,8 +7,7 @@ use std::str::FromStr;
 use ipnetwork::IpNetwork;
 use regex_lite::Regex;
 use tortie_ipam::{Family, parse_cidr};
-
-use super::layout::Uplink;
+use tortie_topology::Uplink;
 
 /// Links that containers, tunnels and Services bring with them.
 const NEVER_UPLINKS: [&str; 19] = [

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::entries::{Entry, Slot, Target};
+use tortie_topology::{Entry, Slot, Target};
 
 /// `S` names who calls for entries. Where two want one slot, the lesser has it, and the other waits.
 pub struct Ledger<S> {

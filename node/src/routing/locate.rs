@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use tortie_ipam::Family;
+use tortie_topology::{Layout, RoutedPool, Tuning, Uplink};
 
 use super::detect::{Hints, Method, Wanted, detect};
 use super::kernel::{Kernel, source_towards};
-use super::layout::{Layout, RoutedPool, Tuning, Uplink};
 use crate::agent::Agent;
 use crate::cluster::Peer;
 

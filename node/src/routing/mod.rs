@@ -1,9 +1,7 @@
 //! Routes and tunnels between nodes.
 
 mod detect;
-mod entries;
 mod kernel;
-mod layout;
 mod ledger;
 mod locate;
 mod options;
@@ -13,9 +11,9 @@ mod upkeep;
 
 use std::convert::Infallible;
 
-pub use layout::{Layout, RoutedPool, Tunnel, TunnelKind};
 pub use options::Options;
 use tokio::sync::watch;
+pub use tortie_topology::{Layout, RoutedPool, Tunnel, TunnelKind};
 pub use upkeep::uninstall;
 
 use crate::agent::Agent;

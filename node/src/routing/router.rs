@@ -9,10 +9,9 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tortie_ipam::Family;
+use tortie_topology::{Layout, Planner, Slot, Tunnel, TunnelKind, Uplink};
 
-use super::entries::{Planner, Slot};
 use super::kernel::{Kernel, Notice, Notices};
-use super::layout::{Layout, Tunnel, TunnelKind, Uplink};
 use super::table::Table;
 use super::{Groundwork, locate, upkeep};
 use crate::agent::Agent;

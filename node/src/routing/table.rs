@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use ipnetwork::IpNetwork;
+use tortie_topology::{Planner, Slot, Target};
 
-use super::entries::{Planner, Slot, Target};
 use super::kernel::Kernel;
 use super::ledger::Ledger;
 use crate::cluster::BlockFacts;

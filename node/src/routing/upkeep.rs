@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use tortie_ipam::Family;
+use tortie_topology::{Layout, Tunnel, TunnelKind};
 
 use super::kernel::{Kernel, set_checksum_offload};
-use super::layout::{Layout, Tunnel, TunnelKind};
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::host::{self, Sysctls};

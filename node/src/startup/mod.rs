@@ -2,7 +2,6 @@
 
 mod condition;
 mod options;
-mod overlap;
 mod pools;
 mod publication;
 mod register;

@@ -8,8 +8,8 @@ use tokio::time::{sleep, timeout};
 use tortie_connect::{configured_pod_ranges, service_ranges};
 use tortie_datastore::Error as StoreError;
 use tortie_ipam::{Family, covers, create_pool};
+use tortie_topology::Taken;
 
-use super::overlap::Taken;
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::observe::Subject;

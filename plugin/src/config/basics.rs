@@ -1,6 +1,6 @@
 //! The little that every command needs, and all that DEL does.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use log::LevelFilter;
@@ -57,6 +57,12 @@ impl Basics {
         let felix_prefix = felix_prefixes.as_deref().and_then(|all| all.split(',').next()).map(str::trim);
         let link_prefix = felix_prefix.filter(|prefix| !prefix.is_empty()).unwrap_or(DEFAULT_LINK_PREFIX).to_owned();
         Ok(Self { persona, version, network, state_dir, ipam, link_prefix })
+    }
+
+    /// Where a node agent or the installer leaves a fact, best first.
+    pub fn agent_files(&self, name: &str) -> Vec<PathBuf> {
+        let (ours, calicos) = (self.state_dir.join(name), Path::new("/var/lib/calico").join(name));
+        if self.persona.dialect == Dialect::Calico { vec![calicos, ours] } else { vec![ours, calicos] }
     }
 }
 

@@ -1,8 +1,5 @@
 //! The host's other firewalls. Pods are let through iptables-nft, and whatever else blocks them is reported.
 
-mod advice;
-mod judge;
-
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,6 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tortie_nftables::foreign::{Forward, IPTABLES_CHAIN, IPTABLES_TABLE, Ruleset, legacy_forward};
 use tortie_nftables::{Family, Field, Rule};
+use tortie_topology::forwarding::{advice, is_iptables, judge};
 
 use super::REPAIR_PAUSE;
 use super::rules::pod_links;
@@ -24,10 +22,6 @@ const PART: &str = "iptables";
 const LEGACY_POLL: Duration = Duration::from_secs(30);
 /// Lets a reload end, and our own rules go in, before anything is reported.
 const SETTLING: Duration = Duration::from_secs(1);
-
-fn is_iptables(forward: &Forward) -> bool {
-    forward.family.is_some() && forward.table == IPTABLES_TABLE && forward.chain == IPTABLES_CHAIN
-}
 
 pub async fn keep_open(agent: &Agent) -> Result<Infallible, Error> {
     let ruleset = Ruleset::open()?;

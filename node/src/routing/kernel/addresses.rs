@@ -15,11 +15,11 @@ use rtnetlink::packet_route::route::RouteAttribute;
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::time::timeout;
 use tortie_ipam::Family;
+use tortie_topology::Uplink;
 use tortie_wiring::FAR_AWAY;
 
 use super::{Kernel, refused, unless_gone};
 use crate::error::Error;
-use crate::routing::layout::Uplink;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -6,11 +6,11 @@ use rtnetlink::MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv6Ifaddr, Ipv6Route, Li
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::sys::AsyncSocket;
+use tortie_topology::{Slot, Target};
 
 use super::addresses::{address_of, is_global};
 use super::tables::{parse_neighbour, parse_route};
 use crate::error::Error;
-use crate::routing::entries::{Slot, Target};
 
 /// Room for a burst of pods. The kernel caps it, and an overflow costs only a fresh look.
 const BUFFER_BYTES: usize = 1 << 20;

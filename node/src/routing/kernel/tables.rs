@@ -13,11 +13,11 @@ use rtnetlink::packet_route::neighbour::{
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
+use tortie_topology::{Slot, Target};
 
 use super::{Kernel, refused, unless_gone};
 use crate::cluster::Mac;
 use crate::error::Error;
-use crate::routing::entries::{Slot, Target};
 
 /// Marks a route as ours. No registered protocol has this number.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(116);

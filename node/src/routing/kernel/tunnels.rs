@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use rtnetlink::packet_route::link::{
     InfoData, InfoIpTunnel, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
+use tortie_topology::{Layout, Tunnel, TunnelKind};
 
 use super::addresses::name_and_mtu;
 use super::{Kernel, refused, unless_gone};
 use crate::error::Error;
-use crate::routing::layout::{Layout, Tunnel, TunnelKind};
 
 impl Kernel {
     /// Finds the link, or makes it anew if it is missing or made otherwise.

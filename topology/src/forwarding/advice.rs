@@ -5,8 +5,7 @@ use tortie_nftables::Family;
 use tortie_nftables::foreign::Forward;
 
 use super::judge::{blocked_at, blocks_pods};
-use crate::firewall::rules::POD_LINK_PREFIX;
-use crate::routing::{Layout, TunnelKind};
+use crate::{Layout, POD_LINK_PREFIX, TunnelKind};
 
 const PROBLEM: &str = "blocks forwarded packets, and makes no exception for pods";
 

@@ -7,7 +7,7 @@ use ipnetwork::IpNetwork;
 use tortie_ipam::{Family, covers, overlap};
 
 use super::layout::{Layout, TunnelKind};
-use crate::cluster::{BlockFacts, Mac, Peer};
+use crate::{BlockFacts, Mac, Peer};
 
 /// A place in the kernel's tables. A route comes after what it depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +110,7 @@ mod tests {
     use super::super::layout::tests::{pool, uplink};
     use super::super::layout::{RoutedPool, Tuning};
     use super::*;
-    use crate::cluster::Side;
+    use crate::Side;
 
     const VXLAN: u32 = 7;
     const IPIP: u32 = 8;

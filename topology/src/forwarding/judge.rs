@@ -3,7 +3,7 @@
 use ipnetwork::IpNetwork;
 use tortie_nftables::foreign::{Action, Forward, SeenRule};
 
-use crate::firewall::rules::POD_LINK_PREFIX;
+use crate::POD_LINK_PREFIX;
 
 pub const TAG: &str = "tortie: let pods through";
 /// The kernel's limit on nested jumps.

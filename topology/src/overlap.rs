@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnetwork::IpNetwork;
 use tortie_ipam::{enclosing, overlap};
 
-use crate::cluster::Peer;
+use crate::Peer;
 
 pub struct Taken<'a> {
     /// This node's addresses, each with its subnet's prefix length.

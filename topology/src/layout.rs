@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnetwork::IpNetwork;
 use tortie_ipam::{Encapsulation, Family, Pool, covers};
 
-use crate::cluster::{Mac, Peer, derived_mac};
+use crate::{Mac, Peer, derived_mac};
 
 pub const DEFAULT_VNI: u32 = 4096;
 pub const DEFAULT_PORT: u16 = 4789;

@@ -1,13 +1,9 @@
 //! A bearer token, and what its claims say about when to replace it. The API server, not this code, verifies it.
 
-use std::path::Path;
 use std::time::Duration;
 
 use data_encoding::BASE64URL_NOPAD;
 use serde_json::Value;
-
-use crate::error::{Error, FileContext};
-use crate::settings::clean;
 
 /// Has no `Debug`, so that it cannot be logged by accident.
 #[derive(Clone)]
@@ -19,15 +15,17 @@ pub struct Token {
 
 impl Token {
     pub fn parse(text: &str) -> Option<Self> {
-        let text = clean(text);
+        let text = text.trim_start_matches('\u{feff}').trim();
         let payload = text.split('.').nth(1).and_then(|part| BASE64URL_NOPAD.decode(part.as_bytes()).ok());
         let claims = payload.and_then(|payload| serde_json::from_slice(&payload).ok()).unwrap_or_default();
         let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
         fits_a_header.then(|| Self { text: text.to_owned(), claims })
     }
 
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::parse(&std::fs::read_to_string(path).doing("read", path)?).ok_or_else(|| Error::BadToken(path.into()))
+    /// The token in a kubeconfig that we or calico-node wrote. A YAML parser would stay in the idle sidecar's memory.
+    pub fn in_kubeconfig(kubeconfig: &str) -> Option<Self> {
+        let value = kubeconfig.lines().find_map(|line| line.trim().strip_prefix("token: "))?;
+        Self::parse(&serde_json::from_str(value).unwrap_or_else(|_| value.to_owned()))
     }
 
     pub fn expose(&self) -> &str {
@@ -42,6 +40,11 @@ impl Token {
     /// The name of the pod or node that it was issued for.
     pub fn bound_to(&self, kind: &str) -> Option<&str> {
         self.claims["kubernetes.io"][kind]["name"].as_str()
+    }
+
+    /// In seconds since 1970.
+    pub fn expiry(&self) -> Option<i64> {
+        self.claims["exp"].as_i64()
     }
 
     /// `None` if it never expires.
