@@ -9,7 +9,7 @@ use tortie_tests::cluster::{Cluster, POD_RANGES, Runtime, Subnet, manifest, tort
 use tortie_tests::{Etcd, EtcdOptions, Objects, run_with_input, wait_until};
 
 use crate::reach::{self, Member};
-use crate::{agents_traces, cni_folders, upsets};
+use crate::{agents_traces, cni_folders, doctor, upsets};
 
 const NODES: [(&str, Subnet); 3] =
     [("node-a", Subnet::Near), ("node-b.internal", Subnet::Near), ("node-c", Subnet::Far)];
@@ -63,6 +63,8 @@ fn live_and_leave(
     reach::assert_everything_is_reached(cluster, &members);
     let tool = ["--namespace=kube-system", "exec", "daemonset/tortie", "--", "tortiectl", "--version"];
     assert!(cluster.kubectl(tool).starts_with("tortiectl"));
+
+    doctor::assert_health_and_faults_are_told_apart(cluster);
 
     once_running();
     upsets::assert_pods_notice_nothing(cluster, &members, datastore);

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test's helper fails it")]
 
 mod calico;
+mod doctor;
 mod helm;
 mod lifecycle;
 mod policy;
