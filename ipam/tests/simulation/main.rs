@@ -66,12 +66,6 @@ fn a_history_replays_exactly_from_its_seed() {
     assert_ne!(history(7, None), history(8, None));
 }
 
-/// In this history an agent asks for its tunnel address again while its own release of it is still on the way.
-#[test]
-fn a_late_release_does_not_free_a_tunnel_address_that_was_taken_up_again() {
-    history(322, None).unwrap();
-}
-
 fn first_fault(sabotage: Sabotage) -> String {
     (0..400).find_map(|seed| history(seed, Some(sabotage)).err()).expect("the sabotage went unnoticed")
 }

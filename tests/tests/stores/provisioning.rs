@@ -128,3 +128,18 @@ fn a_tunnel_address_moves_only_when_its_pool_no_longer_fits() {
         is(None, "no pool selects the node").await;
     });
 }
+
+#[test]
+fn a_late_release_does_not_free_a_tunnel_address_that_was_taken_up_again() {
+    with_store(async |store| {
+        put_pool(store, "pods", json!({"cidr": "10.1.0.0/26", "vxlanMode": "Always"})).await;
+        let held = tunnel_address(store, "a", Tunnel::Vxlan, &[], None).await.unwrap();
+        let block = async || store.list(Scope::Blocks, Detail::Values).await.unwrap().remove(0);
+        let released_at = block().await;
+        assert_eq!(tunnel_address(store, "a", Tunnel::Vxlan, &[], held).await.unwrap(), held);
+        assert_eq!(block().await.revision, released_at.revision, "with no release on its way, nothing is written");
+
+        assert_eq!(tunnel_address(store, "a", Tunnel::Vxlan, &[], None).await.unwrap(), held);
+        assert!(commit_one(store, delete(released_at.key, released_at.revision)).await.is_err());
+    });
+}

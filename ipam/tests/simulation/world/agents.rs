@@ -59,7 +59,8 @@ impl World {
         if self.chores.len() >= MOST_CHORES_AT_ONCE {
             return;
         }
-        let deleted = self.rng.choice(self.deleted.borrow().iter().cloned().collect::<Vec<_>>());
+        // An agent's verdict may be of any age, so the node may have come back.
+        let deleted = self.rng.choice(self.ever_deleted.iter().cloned().collect::<Vec<_>>());
         match (self.rng.u8(..16), deleted) {
             (0..8, Some(node)) => self.start_reclaim(node),
             (8, _) => self.start(Job::Other, chores::sweep_twice(self.store())),
