@@ -140,7 +140,7 @@ rules:
     verbs: [list]
   - apiGroups: [crd.projectcalico.org, projectcalico.org]
     resources: [clusterinformations, ipamconfigs, ipamconfigurations, ipreservations]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [crd.projectcalico.org, projectcalico.org]
     resources: [felixconfigurations, globalnetworkpolicies, networkpolicies]
     verbs: [list, watch]

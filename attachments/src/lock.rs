@@ -40,6 +40,19 @@ impl ContainerLocks {
         self.set(libc::F_WRLCK, offset, 1)
     }
 
+    /// Succeeds only while no call at all is at work.
+    pub fn try_lock_all(&self) -> Result<bool> {
+        self.set(libc::F_WRLCK, 0, 0)
+    }
+
+    /// Waits until no call is at work on the node, and holds up those that follow.
+    pub async fn lock_all(&self) -> Result<()> {
+        while !self.set(libc::F_WRLCK, 0, 0)? {
+            sleep(POLL_PAUSE).await;
+        }
+        Ok(())
+    }
+
     pub fn unlock_all(&self) -> Result<()> {
         self.set(libc::F_UNLCK, 0, 0).map(drop)
     }

@@ -1,3 +1,5 @@
+use tortie_datastore::moving::{Note, Standing};
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Each message gives the cause and the fix.
@@ -17,6 +19,8 @@ pub enum Error {
         "the datastore is locked: ClusterInformation has datastoreReady false; let the migration finish, or unlock it"
     )]
     Locked,
+    #[error("the datastore has moved to {}; name that one in the config", .0.peer)]
+    Moved(Box<Note>),
     #[error("a call is working on the same container; try again")]
     Busy,
     #[error("{0}")]
@@ -24,6 +28,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn unless_open(standing: &Standing) -> Result<()> {
+        match standing.forwarding() {
+            Some(note) => Err(Self::Moved(Box::new(note.clone()))),
+            None if standing.is_locked => Err(Self::Locked),
+            None => Ok(()),
+        }
+    }
+
     /// Whether the next request is likely to fail in the same way, and as slowly.
     pub fn is_outage(&self) -> bool {
         use tortie_datastore::Error::Unavailable;

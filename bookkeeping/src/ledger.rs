@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tortie_attachments::{Datastore, Turn};
 use tortie_datastore::kubernetes::Api;
+use tortie_datastore::moving::Standing;
 use tortie_datastore::{Error as StoreError, Store};
 
 use crate::error::{Error, Result};
@@ -41,10 +42,25 @@ impl Ledger {
 
     /// Fails unless the datastore answers and is open to writers.
     pub async fn check_unlocked(&self) -> Result<()> {
-        match self.store() {
-            Ok(store) if tortie_ipam::is_locked(store).await? => Err(Error::Locked),
-            _ => Ok(()),
-        }
+        self.open_standing().await.map(drop)
+    }
+
+    /// The same, with what [`Self::confirm_writes`] needs. Absent where there is no datastore.
+    pub async fn open_standing(&self) -> Result<Option<Standing>> {
+        let Ok(store) = self.store() else { return Ok(None) };
+        let standing = Standing::read(store).await?;
+        Error::unless_open(&standing).map(|()| Some(standing))
+    }
+
+    /// Fails if a migration may have made its last copy without what has been written since `before` was read.
+    /// It seldom needs a request.
+    pub async fn confirm_writes(&self, before: &Standing) -> Result<()> {
+        if before.is_still_open() { Ok(()) } else { self.check_unlocked().await }
+    }
+
+    /// For readers, who do not mind a lock.
+    pub async fn check_not_moved(&self) -> Result<()> {
+        self.check_unlocked().await.or_else(|error| if matches!(error, Error::Locked) { Ok(()) } else { Err(error) })
     }
 
     pub async fn take_turn(&self) -> Result<Option<Turn>> {

@@ -39,7 +39,7 @@ impl Settlement<'_> {
     /// Does the datastore's part for each entry, and removes those that are done. The caller holds their containers'
     /// locks. Returns the first failure, after doing all that it can.
     pub async fn settle(&self, entries: &mut [Entry]) -> Result<()> {
-        self.ledger.check_unlocked().await?;
+        let standing = self.ledger.open_standing().await?;
         let mut outcomes = join_all(entries.iter_mut().map(|entry| self.prepare(entry))).await;
         let prepared =
             || entries.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(entry, _)| &entry.record);
@@ -49,6 +49,9 @@ impl Settlement<'_> {
             self.node.state.mark_freed(prepared().flat_map(Record::bookings).map(|release| release.address));
             let _turn = self.ledger.take_turn().await?;
             corrupt = tortie_ipam::release(self.ledger.store()?, &releases).await?;
+        }
+        if let Some(standing) = &standing {
+            self.ledger.confirm_writes(standing).await?;
         }
         for (entry, outcome) in entries.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_ok()) {
             match entry.record.releases.iter().find(|release| corrupt.contains(&release.block)) {

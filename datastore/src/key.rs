@@ -22,6 +22,7 @@ pub enum Key {
         name: String,
     },
     CalicoGlobalNetworkPolicy(String),
+    CalicoResource(CalicoKind, String),
     ClusterInformation,
     IpamConfig,
     Block(IpNetwork),
@@ -55,12 +56,37 @@ pub enum Scope {
     AllAffinities,
     CalicoNetworkPolicies,
     CalicoGlobalNetworkPolicies,
+    Profiles,
+    /// The one object, so that it can be watched.
+    ClusterInformation,
+    CalicoResources(CalicoKind),
+}
+
+/// Cluster-wide kinds that only Calico acts on. We read them to tell that they are in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum CalicoKind {
+    BgpConfiguration,
+    BgpPeer,
+    HostEndpoint,
+}
+
+impl CalicoKind {
+    /// The kind's name and plural.
+    pub(crate) fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::BgpConfiguration => ("BGPConfiguration", "bgpconfigurations"),
+            Self::BgpPeer => ("BGPPeer", "bgppeers"),
+            Self::HostEndpoint => ("HostEndpoint", "hostendpoints"),
+        }
+    }
 }
 
 impl Scope {
     pub fn contains(&self, key: &Key) -> bool {
         match (self, key) {
             (Self::Affinities { node }, Key::Affinity { node: owner, .. }) => node == owner,
+            (Self::CalicoResources(kind), Key::CalicoResource(its_kind, _)) => kind == its_kind,
             (Self::Pools, Key::Pool(_))
             | (Self::Reservations, Key::Reservation(_))
             | (Self::Blocks, Key::Block(_))
@@ -69,6 +95,8 @@ impl Scope {
             | (Self::AllAffinities, Key::Affinity { .. })
             | (Self::CalicoNetworkPolicies, Key::CalicoNetworkPolicy { .. })
             | (Self::CalicoGlobalNetworkPolicies, Key::CalicoGlobalNetworkPolicy(_))
+            | (Self::Profiles, Key::Profile(_))
+            | (Self::ClusterInformation, Key::ClusterInformation)
             | (Self::Handles, Key::Handle(_))
             | (Self::Endpoints, Key::Endpoint { .. }) => true,
             _ => false,
@@ -88,6 +116,7 @@ impl fmt::Display for Key {
                 write!(f, "Calico's NetworkPolicy {name:?} in {namespace:?}")
             }
             Self::CalicoGlobalNetworkPolicy(name) => write!(f, "Calico's GlobalNetworkPolicy {name:?}"),
+            Self::CalicoResource(kind, name) => write!(f, "{} {name:?}", kind.names().0),
             Self::Profile(name) => write!(f, "Profile {name:?}"),
             Self::ClusterInformation => f.write_str("ClusterInformation \"default\""),
             Self::IpamConfig => f.write_str("the IPAM config"),

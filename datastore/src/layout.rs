@@ -2,7 +2,7 @@
 
 use ipnetwork::IpNetwork;
 
-use crate::{Key, Scope};
+use crate::{CalicoKind, Key, Scope};
 
 const POOLS: &str = "calico/resources/v3/projectcalico.org/ippools";
 const RESERVATIONS: &str = "calico/resources/v3/projectcalico.org/ipreservations";
@@ -37,6 +37,7 @@ impl Location {
             Key::Lease(name) => (LEASES, vec![name.clone()]),
             Key::CalicoNetworkPolicy { namespace, name } => (POLICIES, vec![namespace.clone(), name.clone()]),
             Key::CalicoGlobalNetworkPolicy(name) => (GLOBAL_POLICIES, vec![name.clone()]),
+            Key::CalicoResource(kind, name) => (folder_of(*kind), vec![name.clone()]),
             Key::Profile(name) => (PROFILES, vec![name.clone()]),
             Key::ClusterInformation => (CLUSTER_INFORMATION, vec!["default".to_owned()]),
             Key::IpamConfig => (IPAM, vec!["config".to_owned()]),
@@ -61,6 +62,9 @@ impl Location {
             Scope::AllAffinities => (AFFINITIES, vec![]),
             Scope::CalicoNetworkPolicies => (POLICIES, vec![]),
             Scope::CalicoGlobalNetworkPolicies => (GLOBAL_POLICIES, vec![]),
+            Scope::Profiles => (PROFILES, vec![]),
+            Scope::ClusterInformation => (CLUSTER_INFORMATION, vec![]),
+            Scope::CalicoResources(kind) => (folder_of(*kind), vec![]),
             Scope::Handles => (HANDLES, vec![]),
             Scope::Endpoints => (ENDPOINTS, vec![]),
         };
@@ -75,7 +79,10 @@ pub fn depth(scope: &Scope) -> usize {
         | Scope::Reservations
         | Scope::Handles
         | Scope::Nodes
+        | Scope::Profiles
+        | Scope::ClusterInformation
         | Scope::FelixConfigurations
+        | Scope::CalicoResources(_)
         | Scope::CalicoGlobalNetworkPolicies => 1,
         Scope::Endpoints | Scope::CalicoNetworkPolicies => 2,
         Scope::Blocks | Scope::Affinities { .. } => 3,
@@ -91,6 +98,8 @@ pub fn key_below(scope: &Scope, names: &[String]) -> Option<Key> {
         (Scope::Reservations, [name]) => Key::Reservation(name.clone()),
         (Scope::Nodes, [name]) => Key::Node(name.clone()),
         (Scope::FelixConfigurations, [name]) => Key::FelixConfiguration(name.clone()),
+        (Scope::Profiles, [name]) => Key::Profile(name.clone()),
+        (Scope::ClusterInformation, [_]) => Key::ClusterInformation,
         (Scope::Handles, [id]) => Key::Handle(id.clone()),
         (Scope::Endpoints, [namespace, name]) => Key::Endpoint { namespace: namespace.clone(), name: name.clone() },
         (Scope::Blocks, [_, _, name]) => Key::Block(cidr(name)?),
@@ -100,8 +109,17 @@ pub fn key_below(scope: &Scope, names: &[String]) -> Option<Key> {
             Key::CalicoNetworkPolicy { namespace: namespace.clone(), name: name.clone() }
         }
         (Scope::CalicoGlobalNetworkPolicies, [name]) => Key::CalicoGlobalNetworkPolicy(name.clone()),
+        (Scope::CalicoResources(kind), [name]) => Key::CalicoResource(*kind, name.clone()),
         _ => return None,
     })
+}
+
+fn folder_of(kind: CalicoKind) -> &'static str {
+    match kind {
+        CalicoKind::BgpConfiguration => "calico/resources/v3/projectcalico.org/bgpconfigurations",
+        CalicoKind::BgpPeer => "calico/resources/v3/projectcalico.org/bgppeers",
+        CalicoKind::HostEndpoint => "calico/resources/v3/projectcalico.org/hostendpoints",
+    }
 }
 
 fn block_names(cidr: &IpNetwork) -> [String; 3] {

@@ -12,6 +12,7 @@ mod layout;
 mod limits;
 pub mod local;
 pub mod model;
+pub mod moving;
 mod settings;
 mod store;
 mod text;
@@ -20,7 +21,7 @@ mod watch;
 
 pub use backend::{Backend, Change, Detail, Entry, Page, Revision, Write};
 pub use error::Error;
-pub use key::{Key, Scope};
+pub use key::{CalicoKind, Key, Scope};
 pub use settings::{ApiGroup, EtcdSettings, KubernetesSettings, Secret};
 pub use store::{Object, Scan, Store, Stored};
 pub use text::printable;

@@ -62,8 +62,6 @@ pub enum Error {
     NoFlannelMtu(PathBuf),
     #[error("ETCD_ENDPOINTS (the chart's etcd.endpoints) is not filled in; list the etcd servers there")]
     NoEtcdEndpoints,
-    #[error("the API server has not begun to serve {0} after 30 s; see that CRD's status")]
-    CrdNotServed(String),
     #[error(transparent)]
     Server(#[from] tortie_datastore::Error),
     #[error("cannot create the pool: {0}")]

@@ -27,6 +27,7 @@ mod selector;
 mod strays;
 mod surplus;
 mod survey;
+mod takeover;
 mod tunnel;
 mod verdict;
 
@@ -49,5 +50,6 @@ pub use selector::{InvalidSelector, Selector};
 pub use strays::Strays;
 pub use surplus::give_up_block;
 pub use survey::Survey;
+pub use takeover::{book_tunnel_address, claim_range};
 pub use tunnel::{Tunnel, release_tunnel_address, tunnel_address};
 pub use verdict::{Evidence, Verdict};

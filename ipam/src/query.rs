@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use ipnetwork::IpNetwork;
-use tortie_datastore::model::{Block, ClusterInformation};
+use tortie_datastore::model::Block;
+use tortie_datastore::moving::Standing;
 use tortie_datastore::{Error as StoreError, Key, Store, Stored};
 
 use crate::handle::HandleEdit;
@@ -48,14 +49,7 @@ impl Blocks {
 
 /// Whether ClusterInformation says `datastoreReady: false`, as it does during a migration.
 pub async fn is_locked(store: &Store) -> Result<bool, StoreError> {
-    match store.get::<ClusterInformation>(&Key::ClusterInformation).await {
-        Ok(information) => Ok(information.is_some_and(|stored| stored.value.spec.datastore_ready == Some(false))),
-        Err(error @ StoreError::Corrupt { .. }) => {
-            log::warn!("{error}");
-            Ok(false)
-        }
-        Err(error) => Err(error),
-    }
+    Ok(Standing::read(store).await?.is_locked)
 }
 
 /// Whether the datastore still holds exactly this allocation.

@@ -6,12 +6,13 @@ use std::time::SystemTime;
 use futures_util::try_join;
 use ipnetwork::IpNetwork;
 use tortie_datastore::model::{Affinity, AffinityState, IpamConfig, Labels, Node, Reservation};
+use tortie_datastore::moving::Standing;
 use tortie_datastore::{Detail, Entry, Error as StoreError, Key, Scope, Store, Stored};
 
 use crate::need::{self, Audience};
 use crate::pool::Pool;
 use crate::provision::NAME_PREFIX;
-use crate::{Demand, Error, Need, is_locked, parse_cidr};
+use crate::{Demand, Error, Need, parse_cidr};
 
 pub(crate) type Affinities = BTreeMap<IpNetwork, Stored<Affinity>>;
 
@@ -25,14 +26,14 @@ pub struct Survey {
     pub(crate) corrupt_pools: Vec<String>,
     pub(crate) reserved: Vec<IpNetwork>,
     pub(crate) read_at: SystemTime,
-    locked: bool,
+    standing: Standing,
 }
 
 impl Survey {
     pub async fn read(store: &Store, node: &str) -> Result<Self, Error> {
         let read_at = SystemTime::now();
-        let (locked, config, affinities, pool_entries, reservations) = try_join!(
-            is_locked(store),
+        let (standing, config, affinities, pool_entries, reservations) = try_join!(
+            Standing::read(store),
             store.entry(&Key::IpamConfig),
             affinities(store, node),
             store.list(Scope::Pools, Detail::Values),
@@ -50,12 +51,16 @@ impl Survey {
         }
         let config = config.map_or_else(IpamConfig::default, |entry| parse_config(&entry));
         let reserved = reservations.iter().flat_map(reserved_by).collect();
-        Ok(Self { node: node.to_owned(), config, affinities, pools, corrupt_pools, reserved, read_at, locked })
+        Ok(Self { node: node.to_owned(), config, affinities, pools, corrupt_pools, reserved, read_at, standing })
     }
 
     /// Whether a migration has closed the datastore to writers.
     pub fn is_locked(&self) -> bool {
-        self.locked
+        self.standing.is_locked
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.standing
     }
 
     /// Whether any pool was made by other means than [`crate::ensure_pool`].

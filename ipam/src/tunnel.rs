@@ -40,7 +40,7 @@ impl Tunnel {
         }
     }
 
-    fn owner(self, node: &str) -> Owner {
+    pub(crate) fn owner(self, node: &str) -> Owner {
         let secondary = [("node", node), ("type", self.names().1)].map(|(k, v)| (k.to_owned(), v.to_owned())).into();
         Owner { handle_id: Some(self.handle(node)), secondary, ..Owner::default() }
     }

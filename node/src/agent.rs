@@ -5,10 +5,11 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tortie_datastore::Store;
+use tortie_datastore::etcd::EtcdBackend;
 use tortie_datastore::kubernetes::Api;
+use tortie_datastore::{EtcdSettings, Store};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Destination};
 use crate::error::Error;
 use crate::firewall::Firewall;
 use crate::observe::{Events, Health, Metrics};
@@ -19,13 +20,15 @@ use crate::settings::Settings;
 use crate::{chores, cluster, firewall, host, observe, pods, policy, routing, startup};
 
 /// Bounds each request to the datastore or the API server.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     pub settings: Settings,
     /// This node's name.
     pub name: String,
     pub store: Store,
+    /// What the settings named, even if a migration has led elsewhere.
+    pub configured_etcd: Option<EtcdSettings>,
     /// Absent on etcd with no Kubernetes.
     pub api: Option<Api>,
     pub cluster: Cluster,
@@ -43,9 +46,16 @@ type Task<'a> = Pin<Box<dyn Future<Output = Result<Infallible, Error>> + 'a>>;
 
 impl Agent {
     /// Checks the settings. It dials nothing, so that the agent starts while the datastore is down.
-    pub fn new(settings: Settings) -> Result<Self, Error> {
+    pub fn new(mut settings: Settings, destination: Option<Destination>) -> Result<Self, Error> {
         let api = settings.connection.api(REQUEST_TIMEOUT)?;
-        let store = settings.connection.store(api.as_ref(), REQUEST_TIMEOUT)?;
+        let configured_etcd = settings.connection.etcd().ok();
+        if let Some(destination) = &destination {
+            settings.redirect(destination);
+        }
+        let store = match destination.and_then(|destination| destination.etcd) {
+            Some(etcd) => Store::new(EtcdBackend::new(&etcd, REQUEST_TIMEOUT)?),
+            None => settings.connection.store(api.as_ref(), REQUEST_TIMEOUT)?,
+        };
         let metrics = Metrics::default();
         Ok(Self {
             name: host::node_name(&settings)?,
@@ -58,6 +68,7 @@ impl Agent {
             events: Events::default(),
             settings,
             store,
+            configured_etcd,
             api,
             metrics,
         })

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
-use tortie_connect::Connection;
+use tortie_connect::{Connection, DatastoreType};
 
+use crate::cluster::Destination;
 use crate::{chores, firewall, pods, policy, routing, startup};
 
 /// Tortie's node agent: routes between nodes, NAT, host ports, network policy, and reclaiming addresses.
@@ -44,6 +45,17 @@ pub struct Settings {
     pub policy: policy::Options,
     #[command(flatten)]
     pub chores: chores::Options,
+}
+
+impl Settings {
+    /// As if they had named the datastore that a migration has led to.
+    pub fn redirect(&mut self, Destination { etcd, name }: &Destination) {
+        let connection = &mut self.connection;
+        connection.datastore_type = Some(if etcd.is_some() { DatastoreType::Etcd } else { DatastoreType::Kubernetes });
+        connection.etcd_endpoints = etcd.as_ref().map(|etcd| etcd.endpoints.join(",")).filter(|list| !list.is_empty());
+        connection.etcd_discovery_srv = etcd.as_ref().and_then(|etcd| etcd.discovery_srv.clone());
+        self.nodename = Some(name.clone());
+    }
 }
 
 #[derive(Clone, Copy, Debug, Subcommand)]

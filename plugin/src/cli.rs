@@ -102,8 +102,14 @@ async fn test_connections() -> Result<()> {
         return Err(Error::Config("the config has no datastore to test; give one that uses Tortie".to_owned()));
     }
     for (basics, config) in entries {
-        let cluster = Cluster::connect(&basics, config, Some(TEST_TIMEOUT))?;
-        cluster.ledger.check_unlocked().await?;
+        let mut cluster = Cluster::connect(&basics, config, Some(TEST_TIMEOUT))?;
+        match cluster.ledger.check_unlocked().await.map_err(Error::from) {
+            Err(Error::Moved(note)) => {
+                cluster.follow(*note).await?;
+                cluster.ledger.check_unlocked().await?;
+            }
+            outcome => outcome?,
+        }
         cluster.check_api().await?;
     }
     Ok(())

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use tortie_bookkeeping::Error as BookkeepingError;
 use tortie_datastore::Error as StoreError;
+use tortie_datastore::moving::Note;
 use tortie_ipam::Error as IpamError;
 use tortie_wiring::Error as WiringError;
 
@@ -29,6 +30,12 @@ pub enum Error {
     Config(String),
     #[error("{0}")]
     TryLater(String),
+    #[error("{}", BookkeepingError::Locked)]
+    Locked,
+    #[error("{}", BookkeepingError::Moved(.0.clone()))]
+    Moved(Box<Note>),
+    #[error("a migration locked the datastore during the call; try again")]
+    Overtaken,
     #[error("an ADD could not succeed: {0}")]
     NotReady(Box<Error>),
     #[error("{0}")]
@@ -67,7 +74,7 @@ impl Error {
             Self::Io(_) => IO_FAILURE,
             Self::Decode(_) => 6,
             Self::Config(_) => INVALID_CONFIG,
-            Self::TryLater(_) => TRY_AGAIN_LATER,
+            Self::TryLater(_) | Self::Locked | Self::Moved(_) | Self::Overtaken => TRY_AGAIN_LATER,
             Self::NotReady(cause) if cause.code() == 51 => 51,
             Self::NotReady(_) => 50,
             Self::AlreadyAttached(_) => 100,
@@ -89,9 +96,9 @@ impl From<BookkeepingError> for Error {
             BookkeepingError::Store(error) => error.into(),
             BookkeepingError::Ipam(error) => error.into(),
             BookkeepingError::NoDatastore => Self::Config(error.to_string()),
-            BookkeepingError::Locked | BookkeepingError::Busy | BookkeepingError::TryLater(_) => {
-                Self::TryLater(error.to_string())
-            }
+            BookkeepingError::Locked => Self::Locked,
+            BookkeepingError::Moved(note) => Self::Moved(note),
+            BookkeepingError::Busy | BookkeepingError::TryLater(_) => Self::TryLater(error.to_string()),
         }
     }
 }

@@ -45,13 +45,16 @@ impl Node {
                 )));
             }
         }
-        let name = match given.or_else(|| config.old_style_name.clone()) {
+        let mut name = match given.or_else(|| config.old_style_name.clone()) {
             Some(text) => NodeName { text, is_guess: false },
             None => {
                 let host_name = nix::unistd::gethostname().unwrap_or_default();
                 NodeName { text: host_name.to_string_lossy().trim().to_lowercase(), is_guess: true }
             }
         };
+        for note in &config.moves {
+            name.text = note.name_there(&name.text).to_owned();
+        }
         tortie_attachments::check_node_name(&name.text, "nodename").map_err(Error::Config)?;
         Ok(name)
     }

@@ -80,7 +80,9 @@ impl Planner<'_> {
         }
         if node == self.name {
             // Packets for its free addresses would otherwise leave by the default route.
-            return (range.prefix() < pool.family().bits()).then_some((Slot::Route(range), Target::Blackhole));
+            let is_bridged = self.layout.bridged.iter().any(|subnet| covers(*subnet, range));
+            return (range.prefix() < pool.family().bits() && !is_bridged)
+                .then_some((Slot::Route(range), Target::Blackhole));
         }
         let peer = self.nodes.get(node)?;
         let remote = self.remote(peer, pool.family()).filter(|remote| !range.contains(*remote))?;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
-use tortie_ipam::{Encapsulation, Family, Pool, covers};
+use tortie_ipam::{Encapsulation, Family, Pool, covers, enclosing};
 
 use crate::{Mac, Peer, derived_mac};
 
@@ -65,6 +65,8 @@ pub struct Layout {
     pub uplinks: Vec<Uplink>,
     pub pools: Vec<RoutedPool>,
     pub tunnels: Vec<Tunnel>,
+    /// The subnets inside the pools that are on a link of the node, as on the bridge of a plugin before ours.
+    pub bridged: Vec<IpNetwork>,
     pub vni: u32,
     pub port: u16,
 }
@@ -133,7 +135,7 @@ impl Layout {
     /// `own` is what this node has published.
     pub fn new(uplinks: Vec<Uplink>, pools: Vec<RoutedPool>, tuning: Tuning, name: &str, own: &Peer) -> Self {
         let (vni, port) = (tuning.vni.unwrap_or(DEFAULT_VNI), tuning.port.unwrap_or(DEFAULT_PORT));
-        let mut layout = Self { uplinks, pools, tunnels: Vec::new(), vni, port };
+        let mut layout = Self { uplinks, pools, tunnels: Vec::new(), bridged: Vec::new(), vni, port };
         for (kind, mtu) in TunnelKind::ALL.into_iter().zip(tuning.mtus) {
             let is_wanted = layout.pools.iter().any(|pool| pool.tunnel == Some(kind));
             let Some(uplink) = layout.uplink(kind.family()).filter(|_| is_wanted) else { continue };
@@ -142,6 +144,14 @@ impl Layout {
             layout.tunnels.push(Tunnel { kind, local: uplink.address.ip(), address, mac, mtu });
         }
         layout
+    }
+
+    /// `addresses` are the node's, each with its subnet's prefix length.
+    pub fn with_bridged(mut self, addresses: &[IpNetwork]) -> Self {
+        let subnets = addresses.iter().filter(|address| **address != address.ip().into());
+        let subnets = subnets.filter_map(|address| enclosing(address.ip(), address.prefix()));
+        self.bridged = subnets.filter(|subnet| self.pool_of(*subnet).is_some()).collect();
+        self
     }
 
     pub fn uplink(&self, family: Family) -> Option<&Uplink> {

@@ -12,7 +12,7 @@ mod usage;
 pub use entries::{Entry, Planner, Slot, Target};
 pub use facts::{BlockFacts, Peer, Side, Tenant};
 pub use layout::{Layout, RoutedPool, Tuning, Tunnel, TunnelKind, Uplink};
-use mac::derived_mac;
+pub use mac::derived_mac;
 pub use overlap::Taken;
 use tortie_datastore::Key;
 use tortie_wiring::Mac;

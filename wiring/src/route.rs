@@ -54,7 +54,7 @@ impl KernelRoute {
         message
     }
 
-    fn parse(message: &RouteMessage, family: Family) -> Option<Self> {
+    pub(super) fn parse(message: &RouteMessage, family: Family) -> Option<Self> {
         let address = |address: &RouteAddress| match address {
             RouteAddress::Inet(address) => Some(IpAddr::V4(*address)),
             RouteAddress::Inet6(address) => Some(IpAddr::V6(*address)),

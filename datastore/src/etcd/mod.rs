@@ -4,6 +4,7 @@ mod cluster;
 mod dialer;
 mod endpoints;
 mod fault;
+mod foreign;
 mod keys;
 mod reads;
 mod session;
@@ -19,6 +20,7 @@ use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp, TxnOpRes
 use futures_util::stream::BoxStream;
 
 use self::cluster::Cluster;
+pub use self::foreign::ForeignKey;
 use self::reads::Reads;
 use self::watch::PrefixFeed;
 use crate::watch::feed;

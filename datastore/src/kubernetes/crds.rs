@@ -68,6 +68,14 @@ pub fn crds() -> Vec<Value> {
     ]
 }
 
+/// For a cluster that has a FelixConfiguration to keep, and not Calico's CRDs.
+pub fn felix_crd() -> Value {
+    /// The settings of Calico's agent.
+    #[derive(JsonSchema)]
+    struct FelixSpec {}
+    definition::<FelixSpec>(Kind::Felix, &[])
+}
+
 /// `columns` are the headings and spec fields that `kubectl get` shows.
 fn definition<Spec: JsonSchema>(kind: Kind, columns: &[(&str, &str)]) -> Value {
     let (group, version) = names::group_and_version(ApiGroup::V1);
@@ -98,7 +106,7 @@ fn definition<Spec: JsonSchema>(kind: Kind, columns: &[(&str, &str)]) -> Value {
 fn spec_schema<Spec: JsonSchema>(kind: Kind) -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<Spec>().to_value();
-    if let Some(properties) = schema["properties"].as_object_mut() {
+    if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         for (in_etcd, in_spec) in spec::renamed(kind) {
             if let Some(property) = properties.remove(*in_etcd) {
                 properties.insert((*in_spec).to_owned(), property);

@@ -12,12 +12,14 @@ mod names;
 mod nodes;
 mod object;
 mod path;
+mod provision;
 mod spec;
 mod transport;
 mod watch;
 
 pub use api::{Api, Patched};
 pub use backend::KubernetesBackend;
-pub use crds::crds;
+pub use crds::{crds, felix_crd};
 pub use path::ApiPath;
+pub use provision::{create_missing_crds, installed_group};
 pub use watch::ObjectName;

@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 use sha3::{Digest, Sha3_256};
 
 use super::ApiPath;
-use crate::{ApiGroup, Key, Scope};
+use crate::{ApiGroup, CalicoKind, Key, Scope};
 
 pub const NODE_HASH_LABEL: &str = "projectcalico.org/hostname-hash";
 const LONGEST_NAME: usize = 253;
@@ -20,6 +20,7 @@ pub enum Kind {
     Felix,
     Policy,
     GlobalPolicy,
+    Calicos(CalicoKind),
     Config,
     Block,
     Affinity,
@@ -37,7 +38,9 @@ impl Kind {
             Scope::FelixConfigurations => Some(Self::Felix),
             Scope::CalicoNetworkPolicies => Some(Self::Policy),
             Scope::CalicoGlobalNetworkPolicies => Some(Self::GlobalPolicy),
-            Scope::Endpoints | Scope::Nodes => None,
+            Scope::ClusterInformation => Some(Self::ClusterInformation),
+            Scope::Endpoints | Scope::Nodes | Scope::Profiles => None,
+            Scope::CalicoResources(kind) => Some(Self::Calicos(*kind)),
         }
     }
 
@@ -50,6 +53,7 @@ impl Kind {
             (Self::Felix, _) => ("FelixConfiguration", "felixconfigurations"),
             (Self::Policy, _) => ("NetworkPolicy", "networkpolicies"),
             (Self::GlobalPolicy, _) => ("GlobalNetworkPolicy", "globalnetworkpolicies"),
+            (Self::Calicos(kind), _) => kind.names(),
             (Self::Config, ApiGroup::V1) => ("IPAMConfig", "ipamconfigs"),
             (Self::Config, ApiGroup::V3) => ("IPAMConfiguration", "ipamconfigurations"),
             (Self::Block, _) => ("IPAMBlock", "ipamblocks"),
@@ -65,7 +69,7 @@ impl Kind {
 
     /// Whether only Calico installs its CRD, so that a server without it reads as having no such objects.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Felix | Self::Policy | Self::GlobalPolicy)
+        matches!(self, Self::Felix | Self::Policy | Self::GlobalPolicy | Self::Calicos(_))
     }
 
     /// Whether IPAM alone writes it. Calico deletes these in two steps: it sets `deleted`, then removes the object.
@@ -105,6 +109,7 @@ impl<'a> Target<'a> {
             Key::Affinity { node, block } => (Kind::Affinity, affinity_name(node, block)),
             Key::Handle(id) => (Kind::Handle, valid_or_hashed(id.to_ascii_lowercase(), id)),
             Key::CalicoGlobalNetworkPolicy(name) => (Kind::GlobalPolicy, name.clone()),
+            Key::CalicoResource(kind, name) => (Kind::Calicos(*kind), name.clone()),
             Key::Node(_) | Key::Profile(_) | Key::Lease(_) | Key::CalicoNetworkPolicy { .. } | Key::Endpoint { .. } => {
                 return None;
             }

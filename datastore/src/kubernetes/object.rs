@@ -130,6 +130,7 @@ pub fn key_of_name(kind: Kind, identity: &Identity) -> Option<Key> {
         Kind::Felix => Some(Key::FelixConfiguration(name.to_owned())),
         Kind::Policy => Some(Key::CalicoNetworkPolicy { namespace: identity.namespace.clone(), name: name.to_owned() }),
         Kind::GlobalPolicy => Some(Key::CalicoGlobalNetworkPolicy(name.to_owned())),
+        Kind::Calicos(kind) => Some(Key::CalicoResource(kind, name.to_owned())),
         Kind::ClusterInformation => Some(Key::ClusterInformation),
         Kind::Config => Some(Key::IpamConfig),
         Kind::Block => names::cidr_of_name(name).map(Key::Block),

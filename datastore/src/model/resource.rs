@@ -46,6 +46,22 @@ impl<S: Spec> Resource<S> {
         let api_version = "projectcalico.org/v3".to_owned();
         Self { kind: S::KIND.to_owned(), api_version, metadata, spec, other: Unknown::new() }
     }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.metadata.other.get("annotations")?.get(name)?.as_str()
+    }
+
+    /// `None` removes it.
+    pub fn set_annotation(&mut self, name: &str, text: Option<String>) {
+        let known = self.metadata.other.get("annotations").and_then(Value::as_object);
+        let mut annotations = known.cloned().unwrap_or_default();
+        match text {
+            Some(text) => annotations.insert(name.to_owned(), text.into()),
+            None => annotations.remove(name),
+        };
+        // Even if it is empty: on Kubernetes, what a write does not mention stays.
+        self.metadata.other.insert("annotations".to_owned(), annotations.into());
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ rules:
   {{- if eq .Values.datastore "kubernetes" }}
   - apiGroups: [crd.projectcalico.org, projectcalico.org]
     resources: [clusterinformations, ipamconfigs, ipamconfigurations, ipreservations]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [crd.projectcalico.org, projectcalico.org]
     resources: [felixconfigurations, globalnetworkpolicies, networkpolicies]
     verbs: [list, watch]

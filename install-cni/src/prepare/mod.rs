@@ -1,18 +1,18 @@
 //! Creates what the plugin needs in the datastore, before a config can turn the node Ready. Every node does so at once.
 
-mod crds;
 mod pools;
 
 use std::time::Duration;
 
 pub use pools::Pools;
 use tortie_datastore::etcd::EtcdBackend;
-use tortie_datastore::kubernetes::KubernetesBackend;
+use tortie_datastore::kubernetes::{KubernetesBackend, crds, create_missing_crds};
 use tortie_datastore::{EtcdSettings, Secret, Store};
 
 use crate::cluster::Api;
 use crate::error::Error;
 use crate::etcd_tls::EtcdTls;
+use crate::report;
 use crate::settings::{clean, variable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -22,7 +22,8 @@ pub async fn datastore(api: &Api, pools: Option<&Pools>, tls: &EtcdTls) -> Resul
     let store = match variable("DATASTORE_TYPE").as_deref().unwrap_or("kubernetes") {
         "kubernetes" => {
             let client = api.client()?;
-            let group = crds::create_missing(&client).await?;
+            let created = |name: &str| report::line(format_args!("created the CRD {name}"));
+            let group = create_missing_crds(&client, crds(), created).await?;
             Store::new(KubernetesBackend::new(client, Some(group)))
         }
         "etcdv3" => Store::new(EtcdBackend::new(&etcd_settings(tls)?, PATIENCE)?),

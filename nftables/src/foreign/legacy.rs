@@ -18,55 +18,83 @@ const FORWARD_POLICY: usize = 64;
 const TABLE_SIZE: usize = 80;
 const INFO_SIZE: usize = 84;
 // In `ipt_get_entries`.
-const NAME_SIZE: usize = 32;
+pub(super) const NAME_SIZE: usize = 32;
 const ENTRIES: usize = 40;
 /// A match or a target starts with its size, name and revision.
-const EXTENSION_DATA: usize = 32;
+pub(super) const EXTENSION_DATA: usize = 32;
 
 /// Offsets in `ipt_entry` or `ip6t_entry`, which start with two addresses, their masks and two interface names.
-struct EntryLayout {
+pub(super) struct EntryLayout {
     address_len: usize,
     flags: usize,
     goto_flag: u8,
-    target_offset: usize,
-    matches: usize,
+    pub target_offset: usize,
+    pub matches: usize,
 }
 
 const V4: EntryLayout = EntryLayout { address_len: 4, flags: 82, goto_flag: 2, target_offset: 88, matches: 112 };
 const V6: EntryLayout = EntryLayout { address_len: 16, flags: 131, goto_flag: 4, target_offset: 140, matches: 168 };
 
-/// Its `FORWARD` chain, if the table is in use. Other chains are named by their offsets.
-pub fn legacy_forward(family: Family) -> Result<Option<Forward>, Error> {
+/// One table, as the kernel gave it.
+pub(super) struct Dump {
+    pub socket: OwnedFd,
+    pub level: i32,
+    pub layout: &'static EntryLayout,
+    /// Its `ipt_getinfo`.
+    pub info: Vec<u8>,
+    pub entries: Vec<u8>,
+}
+
+impl Dump {
+    pub fn read(family: Family, table: &str) -> io::Result<Self> {
+        let (domain, level, layout) = match family {
+            Family::V4 => (AddressFamily::Inet, libc::SOL_IP, &V4),
+            Family::V6 => (AddressFamily::Inet6, libc::SOL_IPV6, &V6),
+        };
+        let socket = socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+        let info = option(&socket, level, GET_INFO, table, INFO_SIZE, 0)?;
+        let size = array(&info, TABLE_SIZE).map_or(0, u32::from_ne_bytes);
+        let entries = option(&socket, level, GET_ENTRIES, table, ENTRIES + size as usize, size)?.split_off(ENTRIES);
+        Ok(Self { socket, level, layout, info, entries })
+    }
+
+    pub fn field(&self, offset: usize) -> usize {
+        array(&self.info, offset).map_or(0, u32::from_ne_bytes) as usize
+    }
+}
+
+/// Asking for a table that is not listed would create it, and slow every packet.
+pub(super) fn tables_in_use(family: Family) -> Vec<String> {
     let names = if family == Family::V4 {
         "/proc/thread-self/net/ip_tables_names"
     } else {
         "/proc/thread-self/net/ip6_tables_names"
     };
-    // Asking for a table that is not listed would create it, and slow every packet.
-    if !fs::read_to_string(names).is_ok_and(|names| names.lines().any(|name| name == IPTABLES_TABLE)) {
+    fs::read_to_string(names).unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+pub(super) fn unknown_layout() -> io::Error {
+    io::Error::other("its table has an unknown layout")
+}
+
+/// Its `FORWARD` chain, if the table is in use. Other chains are named by their offsets.
+pub fn legacy_forward(family: Family) -> Result<Option<Forward>, Error> {
+    if !tables_in_use(family).iter().any(|name| name == IPTABLES_TABLE) {
         return Ok(None);
     }
     read(family).map(Some).map_err(Error::during("read legacy iptables"))
 }
 
 fn read(family: Family) -> io::Result<Forward> {
-    let (domain, level, layout) = match family {
-        Family::V4 => (AddressFamily::Inet, libc::SOL_IP, &V4),
-        Family::V6 => (AddressFamily::Inet6, libc::SOL_IPV6, &V6),
-    };
-    let socket = socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    let info = option(&socket, level, GET_INFO, INFO_SIZE, 0)?;
-    let field = |offset| array(&info, offset).map_or(0, u32::from_ne_bytes);
-    let entries = option(&socket, level, GET_ENTRIES, ENTRIES + field(TABLE_SIZE) as usize, field(TABLE_SIZE))?;
-    let parsed = parse(layout, &entries[ENTRIES..], field(FORWARD_START) as usize, field(FORWARD_POLICY) as usize);
-    let forward = parsed.ok_or_else(|| io::Error::other("its table has an unknown layout"))?;
-    Ok(Forward { family: Some(family), ..forward })
+    let dump = Dump::read(family, IPTABLES_TABLE)?;
+    let parsed = parse(dump.layout, &dump.entries, dump.field(FORWARD_START), dump.field(FORWARD_POLICY));
+    Ok(Forward { family: Some(family), ..parsed.ok_or_else(unknown_layout)? })
 }
 
 /// Both requests start with the table's name and a number.
 #[expect(unsafe_code)]
-fn option(socket: &OwnedFd, level: i32, name: i32, length: usize, number: u32) -> io::Result<Vec<u8>> {
-    let mut buffer = IPTABLES_TABLE.as_bytes().to_vec();
+fn option(socket: &OwnedFd, level: i32, name: i32, table: &str, length: usize, number: u32) -> io::Result<Vec<u8>> {
+    let mut buffer = table.as_bytes().to_vec();
     buffer.resize(NAME_SIZE, 0);
     buffer.extend(number.to_ne_bytes());
     buffer.resize(length, 0);
@@ -76,16 +104,16 @@ fn option(socket: &OwnedFd, level: i32, name: i32, length: usize, number: u32) -
     if outcome == 0 { Ok(buffer) } else { Err(io::Error::last_os_error()) }
 }
 
-fn array<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+pub(super) fn array<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
 }
 
 /// A size or an offset, which is never 0.
-fn distance(bytes: &[u8], offset: usize) -> Option<usize> {
+pub(super) fn distance(bytes: &[u8], offset: usize) -> Option<usize> {
     array(bytes, offset).map(u16::from_ne_bytes).map(usize::from).filter(|distance| *distance > 0)
 }
 
-fn extension_name(extension: &[u8]) -> Option<&str> {
+pub(super) fn extension_name(extension: &[u8]) -> Option<&str> {
     extension.get(2..EXTENSION_DATA - 1).map(until_nul)
 }
 

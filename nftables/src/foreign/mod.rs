@@ -1,12 +1,15 @@
 //! Other programs' forward chains. An accept in one table cannot undo a drop in another, so theirs matter too.
 
 mod legacy;
+mod legacy_removal;
+mod removal;
 mod rule;
 
 use std::collections::BTreeMap;
 use std::io;
 
 pub use legacy::legacy_forward;
+pub use removal::{Author, TableName};
 pub use rule::{Action, SeenRule};
 
 use crate::batch::Batch;

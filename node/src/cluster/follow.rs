@@ -62,8 +62,15 @@ pub async fn follow(agent: &Agent) -> Result<Infallible, Error> {
 fn watches(agent: &Agent) -> Vec<BoxStream<'static, Update>> {
     let of_scope =
         |scope: Scope| agent.store.watch(scope.clone()).map(move |event| Update::Stored(scope.clone(), event));
-    let scopes = [Scope::Pools, Scope::Blocks, Scope::Nodes, Scope::FelixConfigurations];
+    let scopes = [Scope::Blocks, Scope::Nodes, Scope::FelixConfigurations];
     let mut watches = Vec::from(scopes.map(|scope| of_scope(scope).boxed()));
+    // Without its pools the view is not synced, so nothing acts on a store that a migration has left, or half filled.
+    let (mut is_in_place, pools) = (agent.cluster.is_in_place.subscribe(), of_scope(Scope::Pools));
+    let pools_when_in_place = async move {
+        let _ = is_in_place.wait_for(|is_in_place| *is_in_place).await;
+        pools
+    };
+    watches.push(stream::once(pools_when_in_place).flatten().boxed());
     // A node's name holds none of the characters that a selector would need escaped.
     let own =
         ApiPath::new(["api", "v1", "nodes"]).with_query("fieldSelector", &format!("metadata.name={}", agent.name));

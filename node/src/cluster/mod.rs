@@ -2,12 +2,14 @@
 
 mod changes;
 mod follow;
+mod moving;
 mod view;
 
 use std::cell::{Ref, RefCell};
 
 pub use changes::{Changes, Dirty};
 pub use follow::follow;
+pub use moving::{Destination, wait_for_move};
 pub use tortie_topology::{BlockFacts, Peer, Tenant};
 pub use tortie_wiring::Mac;
 pub use view::{KubernetesNode, View};
@@ -16,6 +18,8 @@ pub use view::{KubernetesNode, View};
 pub struct Cluster {
     view: RefCell<View>,
     subscribers: changes::Subscribers,
+    /// The datastore has been seen not to forward to another.
+    is_in_place: tokio::sync::watch::Sender<bool>,
 }
 
 impl Cluster {

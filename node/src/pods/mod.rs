@@ -2,6 +2,7 @@
 
 mod audit;
 mod calls;
+mod inheritance;
 mod links;
 mod mirror;
 mod orphans;
@@ -84,6 +85,7 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
         server::serve(agent).boxed_local(),
         sweep::run(agent).boxed_local(),
         audit::run(agent).boxed_local(),
+        inheritance::run(agent).boxed_local(),
     ];
     FuturesUnordered::from_iter(tasks).select_next_some().await
 }

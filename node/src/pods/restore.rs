@@ -5,10 +5,10 @@
 use std::collections::BTreeSet;
 use std::slice;
 
-use tortie_attachments::{Record, RecordName};
+use tortie_attachments::{Datastore, Record, RecordName};
 use tortie_bookkeeping::detach::{self, Presence};
 use tortie_bookkeeping::{Error, Ledger, Machine, Sweep};
-use tortie_ipam::{Allocation, Bookings, Rebooked, Release};
+use tortie_ipam::{Allocation, Bookings, Holder, Rebooked, Release};
 
 use super::reclaims::{tell_conflict, tell_rebooked};
 use crate::agent::Agent;
@@ -62,7 +62,7 @@ impl<'a> Restorer<'a> {
         }
         let (store, is_routed) = (&self.agent.store, record.host_link.is_some());
         let is_stale = async |other: &Allocation| self.is_stale(other, record).await.map_err(std::io::Error::other);
-        match tortie_ipam::rebook(store, &record.holder, is_routed, release, is_stale).await? {
+        match tortie_ipam::rebook(store, &self.holder_of(record), is_routed, release, is_stale).await? {
             Rebooked::Already => Ok(()),
             Rebooked::Lost(other) => self.cut_off(record, &other).await,
             Rebooked::Again { displaced } => {
@@ -80,10 +80,17 @@ impl<'a> Restorer<'a> {
         }
     }
 
+    /// A record from before a migration may have the name that the node had in the other datastore.
+    fn holder_of(&self, record: &Record) -> Holder {
+        let was_on_kubernetes = record.datastore.as_ref().map(|it| matches!(it, Datastore::Kubernetes(_)));
+        let has_moved = was_on_kubernetes.is_some_and(|was| was != self.ledger.is_kubernetes());
+        Holder { node: if has_moved { &self.agent.name } else { &record.holder.node }.clone(), ..record.holder.clone() }
+    }
+
     /// A backup may give the address to a container that had it on this node before. Only one can have it here now.
     async fn is_stale(&self, other: &Allocation, record: &Record) -> Result<bool, Error> {
         let is_cooling_down = other.owner.handle().is_none() && other.owner.other.contains_key("releasedAt");
-        let was_here = other.node() == Some(&record.holder.node) && other.container().is_some();
+        let was_here = other.node() == Some(&self.holder_of(record).node) && other.container().is_some();
         let holder = self.machine.state.holder_of(other.address)?;
         let link = self.machine.netlink.link_holding(other.address).await?;
         let is_ours_here = holder.is_some_and(|holder| holder.holder.attempt == record.holder.attempt)

@@ -160,7 +160,7 @@ impl<'a> Router<'a> {
         if is_due || self.must_detect || dirty.kubernetes_node {
             self.detect().await?;
         }
-        let layout = locate::layout(self.agent, self.uplinks.clone(), &self.own);
+        let layout = locate::layout(self.agent, self.uplinks.clone(), &self.own).with_bridged(&self.candidates);
         self.groundwork = self.agent.routing.groundwork.borrow().clone();
         let is_new = self.layout.as_ref() != Some(&layout);
         if is_new {

@@ -46,15 +46,15 @@ impl Cluster {
     async fn survey_when_unlocked(&self, node: Option<&String>, deadline: Instant) -> Result<Option<Survey>> {
         let Ok(store) = self.ledger.store() else { return Ok(None) };
         loop {
-            let (is_locked, survey) = match node {
-                Some(node) => Survey::read(store, node).await.map(|survey| (survey.is_locked(), Some(survey)))?,
-                None => (tortie_ipam::is_locked(store).await?, None),
+            let outcome = match node {
+                Some(node) => {
+                    let survey = Survey::read(store, node).await?;
+                    BookkeepingError::unless_open(survey.standing()).map(|()| Some(survey))
+                }
+                None => self.ledger.check_unlocked().await.map(|()| None),
             };
-            if !is_locked {
-                return Ok(survey);
-            }
-            if Instant::now() + LOCKED_PAUSE >= deadline {
-                return Err(BookkeepingError::Locked.into());
+            if !matches!(outcome, Err(BookkeepingError::Locked)) || Instant::now() + LOCKED_PAUSE >= deadline {
+                return Ok(outcome?);
             }
             sleep(LOCKED_PAUSE).await;
         }

@@ -10,7 +10,8 @@ use tortie_bookkeeping::objects::Namespace;
 use tortie_datastore::etcd::EtcdBackend;
 use tortie_datastore::kubernetes::{Api, ApiPath, KubernetesBackend};
 use tortie_datastore::local::LocalBackend;
-use tortie_datastore::{Secret, Store};
+use tortie_datastore::moving::Note;
+use tortie_datastore::{ApiGroup, EtcdSettings, Secret, Store};
 
 pub use facts::Facts;
 
@@ -20,6 +21,7 @@ use crate::error::{Error, Result};
 pub struct Cluster {
     pub config: Config,
     pub ledger: Ledger,
+    timeout: Duration,
 }
 
 impl Cluster {
@@ -38,17 +40,27 @@ impl Cluster {
                 if let Some(((_, password), path)) = settings.user.as_mut().zip(password_file.as_ref()) {
                     *password = Secret::new(read_text_file(path).map_err(Error::io("read etcd_password_file", path))?);
                 }
-                let identity = Datastore::etcd(settings.endpoints.iter().chain(&settings.discovery_srv));
-                Some((identity, Store::new(EtcdBackend::new(&settings, timeout)?)))
+                Some(etcd(&settings, timeout)?)
             }
             Some(StoreKind::Kubernetes) => {
                 let group = datastore.api.as_ref().and_then(|settings| settings.api_group);
-                api.clone()
-                    .transpose()?
-                    .map(|api| (Datastore::kubernetes(api.server()), Store::new(KubernetesBackend::new(api, group))))
+                api.clone().transpose()?.map(|api| kubernetes(api, group))
             }
         };
-        Ok(Self { ledger: Ledger { datastore: store, api, lock_file: Some(config.lock_file.clone()) }, config })
+        let ledger = Ledger { datastore: store, api, lock_file: Some(config.lock_file.clone()) };
+        Ok(Self { ledger, config, timeout })
+    }
+
+    /// Goes on in the datastore that the present one forwards to, under the name that the node has there.
+    pub async fn follow(&mut self, note: Note) -> Result<()> {
+        log::info!("the datastore has moved to {}; following it", note.peer);
+        let api = self.ledger.api()?;
+        self.ledger.datastore = match note.peer.etcd_settings(api).await? {
+            Some(settings) => Some(etcd(&settings, self.timeout)?),
+            None => api.map(|api| kubernetes(api.clone(), None)),
+        };
+        self.config.node.moves.push(note);
+        Ok(())
     }
 
     pub fn store(&self) -> Result<&Store> {
@@ -63,6 +75,15 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+fn etcd(settings: &EtcdSettings, timeout: Duration) -> Result<(Datastore, Store)> {
+    let identity = Datastore::etcd(settings.endpoints.iter().chain(&settings.discovery_srv));
+    Ok((identity, Store::new(EtcdBackend::new(settings, timeout)?)))
+}
+
+fn kubernetes(api: Api, group: Option<ApiGroup>) -> (Datastore, Store) {
+    (Datastore::kubernetes(api.server()), Store::new(KubernetesBackend::new(api, group)))
 }
 
 fn policy_needs_api() -> Error {

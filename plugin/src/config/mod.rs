@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Uri;
+use tortie_datastore::moving::Note;
 use tortie_ipam::PoolUse;
 
 pub use basics::{Basics, IpamPlugin, LogSettings, state_dir};
@@ -52,6 +53,8 @@ pub struct NodeConfig {
     pub old_style_name: Option<String>,
     /// The Node whose pod CIDRs `usePodCidr` takes.
     pub kubernetes_name: Option<String>,
+    /// The moves that the call has followed, each of which may rename the node.
+    pub moves: Vec<Note>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -164,6 +167,7 @@ fn node(root: &Section<'_>) -> Result<NodeConfig> {
         name_file_required: !root.flag("nodename_file_optional")?.unwrap_or(name_file.is_none()),
         name_file,
         old_style_name: root.text("hostname")?,
+        moves: Vec::new(),
         kubernetes_name: root.section("kubernetes")?.text("node_name")?,
     })
 }

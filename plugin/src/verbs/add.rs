@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::{TryFutureExt, join, try_join};
 use tokio::task::yield_now;
+use tokio::time::Instant;
 use tortie_attachments::{ContainerLocks, EndpointFacts, Folder, Loaded, PortMapping, Record, RecordName};
 use tortie_bookkeeping::detach::{self, LINGER_PAUSE, LINGER_POLLS, Presence};
 use tortie_bookkeeping::{Publication, Published, Urgency};
@@ -48,7 +49,12 @@ struct Plan {
 }
 
 pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<CniResult> {
-    let context = &Context::open(node, document, None)?;
+    let deadline = Instant::now() + CALL_TIMEOUT - UNDO_TIMEOUT;
+    Context::open(node, document, None)?.following(async |context| attempt(context, target, deadline).await).await
+}
+
+async fn attempt(context: &Context<'_>, target: &Target, deadline: Instant) -> Result<CniResult> {
+    let Context { node, document, .. } = context;
     let requested = Requested::parse(document, &target.args)?;
     let port_mappings = config::port_mappings(document, node.basics.persona, context.config().requires_agent)?;
     let makes_interface = node.basics.persona.role == Role::Interface;
@@ -58,16 +64,15 @@ pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<Cn
     delegate.as_ref().map(Delegate::find).transpose()?;
     let add = Add { context, target, sandbox, delegate, requested, port_mappings };
 
-    let deadline = tokio::time::Instant::now() + CALL_TIMEOUT - UNDO_TIMEOUT;
+    let time_left = || deadline.saturating_duration_since(Instant::now());
     let locks = ContainerLocks::open(&node.basics.state_dir)?;
-    let (record, plan, published) = within(CALL_TIMEOUT - UNDO_TIMEOUT, add.prepare(&locks)).await?;
+    let (record, plan, published) = within(time_left(), add.prepare(&locks)).await?;
     let progress = Progress::begin(node, record)?;
-    let time_left = deadline.saturating_duration_since(tokio::time::Instant::now());
     let attach = async {
         let result = add.attach(&progress, &plan, published).await?;
-        agent::admit(&node.basics.state_dir, &target.attachment, add.agent_need()).await.map(|()| result)
+        add.admit(&plan).await.map(|()| result)
     };
-    match within(time_left, attach).await {
+    match within(time_left(), attach).await {
         Ok(result) => {
             if let Some(pod) = target.args.pod.as_ref().filter(|_| makes_interface) {
                 felix::wait_for_policy(&context.config().felix, pod, &target.attachment.interface).await;
@@ -78,7 +83,7 @@ pub async fn add(node: &Node, document: &Document, target: &Target) -> Result<Cn
             within(UNDO_TIMEOUT, add.undo(progress.record()))
                 .await
                 .unwrap_or_else(|error| log::warn!("undoing it is left to a later call: {error}"));
-            Err(error)
+            Err(if matches!(error, Error::Locked) { Error::Overtaken } else { error })
         }
     }
 }
@@ -95,6 +100,17 @@ pub(super) fn check_mtu(mtu: u32, has_ipv6: bool) -> Result<()> {
 impl Add<'_> {
     fn agent_need(&self) -> Option<Need> {
         Need::of(self.context.config().requires_agent, !self.port_mappings.is_empty())
+    }
+
+    /// An agent that follows a migration starts afresh, and hangs up on the calls that it had.
+    async fn admit(&self, plan: &Plan) -> Result<()> {
+        let ask = || agent::admit(&self.context.node.basics.state_dir, &self.target.attachment, self.agent_need());
+        let has_moved = plan.facts.survey.as_ref().is_some_and(|survey| survey.standing().note.is_some());
+        let asked_at = Instant::now();
+        match ask().await {
+            Err(_) if has_moved && asked_at.elapsed() < agent::START_PATIENCE => ask().await,
+            outcome => outcome,
+        }
     }
 
     async fn prepare(&self, locks: &ContainerLocks) -> Result<(Record, Plan, Published)> {

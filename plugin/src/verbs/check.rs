@@ -27,7 +27,7 @@ struct Expected {
 }
 
 pub async fn check(node: &Node, document: &Document, target: &Target) -> Result<()> {
-    let context = Context::open(node, document, None)?;
+    let mut context = Context::open(node, document, None)?;
     let record = node.state.attached(&target.attachment)?.filter(|record| record.holder.boot_id == node.boot_id);
     let expected = expected(&target.attachment.interface, record.as_ref(), config::previous_result(document)?);
     if record.is_none() && expected.addresses.is_empty() {
@@ -40,11 +40,17 @@ pub async fn check(node: &Node, document: &Document, target: &Target) -> Result<
     let request = if record.is_some() { Request::Check(target.attachment.clone()) } else { Request::Status };
     let has_host_ports = record.as_ref().is_some_and(|record| !record.port_mappings.is_empty());
     agent::confirm(&node.basics.state_dir, &request, Need::of(context.config().requires_agent, has_host_ports)).await?;
-    match (configured_delegate(node, document)?, &record) {
-        (Some(delegate), _) => delegate.forward(Command::Check, Subject::Inherited).await,
-        (None, Some(record)) => check_recorded(&context, record).await,
-        (None, None) => check_by_handle(&context, target, &expected).await,
+    if let Some(delegate) = configured_delegate(node, document)? {
+        return delegate.forward(Command::Check, Subject::Inherited).await;
     }
+    let check_booked = async |context: &Context<'_>| {
+        context.cluster.ledger.check_not_moved().await?;
+        match &record {
+            Some(record) => check_recorded(context, record).await,
+            None => check_by_handle(context, target, &expected).await,
+        }
+    };
+    context.following(check_booked).await
 }
 
 fn expected(interface: &str, record: Option<&Record>, previous: Option<CniResult>) -> Expected {

@@ -42,8 +42,9 @@ pub async fn del(node: &Node, document: &Document, target: &Target) -> Result<()
     let mut entry = node.state.enqueue(record);
     release_delegated(node, document, &entry.record, Subject::Inherited).await?;
     let settled = async {
-        let context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
-        settle(&context, slice::from_mut(&mut entry), Urgency::OwnCall).await.map(|()| context)
+        let mut context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
+        let entries = slice::from_mut(&mut entry);
+        context.following(async |context| settle(context, entries, Urgency::OwnCall).await).await.map(|()| context)
     };
     let (settled, ()) = join!(settled, agent::forget(&node.basics.state_dir, &target.attachment));
     match settled {

@@ -19,21 +19,42 @@ struct Collector<'a> {
     context: &'a Context<'a>,
     sweep: Sweep<'a>,
     /// The records that there were when the call began. The runtime's list cannot speak for any later one.
-    known: Vec<(RecordName, Loaded)>,
+    known: &'a [(RecordName, Loaded)],
 }
 
 pub async fn gc(node: &Node, document: &Document) -> Result<()> {
-    let context = &Context::open(node, document, None)?;
+    let mut context = Context::open(node, document, None)?;
     let valid = config::valid_attachments(document, &node.basics.network)?;
-    let collector = Collector::new(context)?;
+    let known = records_of(node)?;
+    context.following(async |context| collect(context, valid.as_ref(), &known).await).await
+}
+
+fn records_of(node: &Node) -> Result<Vec<(RecordName, Loaded)>> {
+    let mut known = Vec::new();
+    for name in node.state.list(Folder::Attachments, &node.basics.network)? {
+        match node.state.load(Folder::Attachments, &name) {
+            Ok(loaded) => known.push((name, loaded)),
+            Err(error) => log::warn!("{error}"),
+        }
+    }
+    Ok(known)
+}
+
+async fn collect(
+    context: &Context<'_>,
+    valid: Option<&BTreeSet<Attachment>>,
+    known: &[(RecordName, Loaded)],
+) -> Result<()> {
+    let Context { node, document, .. } = context;
+    let collector = Collector { context, sweep: Sweep::new(node, None)?, known };
     // Each step runs whatever became of those before it.
     let mut outcomes = Vec::new();
-    if let Some(valid) = &valid {
+    if let Some(valid) = valid {
         outcomes.push(collector.retire_unlisted(valid).await);
     }
     outcomes.push(retire_dead(context, &collector.sweep, Depth::Thorough).await);
     outcomes.push(replay(context, &collector.sweep, Depth::Thorough).await);
-    if let Some(valid) = valid.as_ref().filter(|_| matches!(node.basics.ipam, IpamPlugin::Own(_))) {
+    if let Some(valid) = valid.filter(|_| matches!(node.basics.ipam, IpamPlugin::Own(_))) {
         outcomes.push(collector.release_unrecorded(valid).await);
     }
     if let Some(delegate) = configured_delegate(node, document)? {
@@ -42,19 +63,7 @@ pub async fn gc(node: &Node, document: &Document) -> Result<()> {
     outcomes.into_iter().collect()
 }
 
-impl<'a> Collector<'a> {
-    fn new(context: &'a Context<'a>) -> Result<Self> {
-        let (node, sweep) = (context.node, Sweep::new(context.node, None)?);
-        let mut known = Vec::new();
-        for name in node.state.list(Folder::Attachments, &node.basics.network)? {
-            match node.state.load(Folder::Attachments, &name) {
-                Ok(loaded) => known.push((name, loaded)),
-                Err(error) => log::warn!("{error}"),
-            }
-        }
-        Ok(Self { context, sweep, known })
-    }
-
+impl Collector<'_> {
     async fn retire_unlisted(&self, valid: &BTreeSet<Attachment>) -> Result<()> {
         let listed: BTreeSet<RecordName> = valid.iter().map(RecordName::of).collect();
         let mut outcome = Ok(());
@@ -85,6 +94,7 @@ impl<'a> Collector<'a> {
     async fn release_unrecorded(&self, valid: &BTreeSet<Attachment>) -> Result<()> {
         let Context { node, cluster, .. } = self.context;
         let name = node.name(&cluster.config.node, true)?;
+        cluster.ledger.check_not_moved().await?;
         let held = tortie_ipam::held_in_blocks_of(cluster.store()?, &name.text).await?;
         let mut orphans: Vec<Record> = Vec::new();
         for allocation in &held {

@@ -26,12 +26,14 @@ use crate::cluster::Cluster;
 use crate::cni::{Attachment, process_variables};
 use crate::config::{Config, Document, IpamPlugin};
 use crate::delegate::Delegate;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::persona::Role;
 
 /// The longest that DEL, or the undoing of a failed ADD, waits for the datastore.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Two stores that forward to each other must not hold a call for ever.
+const MOST_MOVES: u32 = 4;
 
 /// What a command works with, once its config is known to be good.
 struct Context<'a> {
@@ -44,6 +46,21 @@ impl<'a> Context<'a> {
     fn open(node: &'a Node, document: &'a Document, timeout: Option<Duration>) -> Result<Self> {
         let config = Config::parse(document, &node.basics, &process_variables)?;
         Ok(Self { node, document, cluster: Cluster::connect(&node.basics, config, timeout)? })
+    }
+
+    /// Does `work`, and again wherever a migration has taken the datastore meanwhile.
+    async fn following<T>(&mut self, mut work: impl AsyncFnMut(&Self) -> Result<T>) -> Result<T> {
+        let mut chances = MOST_MOVES;
+        loop {
+            match work(self).await {
+                Err(Error::Moved(note)) if chances > 0 => Box::pin(self.cluster.follow(*note)).await?,
+                Err(Error::Overtaken) if chances > 0 => {
+                    log::info!("a migration has overtaken the call; starting again")
+                }
+                outcome => return outcome,
+            }
+            chances -= 1;
+        }
     }
 
     fn config(&self) -> &Config {

@@ -187,6 +187,7 @@ pub(super) async fn from_own_ipam(
     }
     let request = Request::new(context, facts, wishes, requested, Some(facts.namespace_labels())).await?;
     let leases = assign(context, progress, &request).await?;
+    context.cluster.ledger.confirm_writes(request.survey.standing()).await?;
     // Calico's interface plugin adds the host route only if the IPAM's result has routes.
     let as_calico = basics.persona == Persona { role: Role::Ipam, dialect: Dialect::Calico };
     for lease in &leases {

@@ -20,7 +20,11 @@ use crate::node::Node;
 use crate::persona::Role;
 
 pub async fn status(node: &Node, document: &Document) -> Result<()> {
-    let context = &Context::open(node, document, None)?;
+    Context::open(node, document, None)?.following(async |context| rehearse(context).await).await
+}
+
+async fn rehearse(context: &Context<'_>) -> Result<()> {
+    let Context { node, document, .. } = context;
     let (cluster, config) = (&context.cluster, context.config());
     node.state.check_writable()?;
     felix::pass_gates(&config.felix, felix::GATE_REQUEST_TIMEOUT).await?;

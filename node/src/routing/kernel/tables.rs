@@ -11,18 +11,14 @@ use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteScope, RouteType,
 };
 use tortie_topology::{Slot, Target};
+use tortie_wiring::{ROUTE_METRIC, ROUTE_PROTOCOL};
 
 use super::{Kernel, refused, unless_gone};
 use crate::cluster::Mac;
 use crate::error::Error;
-
-/// Marks a route as ours. No registered protocol has this number.
-const PROTOCOL: RouteProtocol = RouteProtocol::Other(116);
-/// Behind the kernel's defaults, so that ours never replaces a pod's route or an operator's.
-const METRIC: u32 = 2048;
 
 impl Kernel {
     /// All that is ours, given the indices of our VXLAN links.
@@ -87,8 +83,8 @@ fn route(to: IpNetwork, target: Option<Target>) -> RouteMessage {
     let mut message = RouteMessage::default();
     let header = &mut message.header;
     (header.address_family, header.destination_prefix_length) = (family_of(to.ip()), to.prefix());
-    (header.table, header.protocol) = (RouteHeader::RT_TABLE_MAIN, PROTOCOL);
-    message.attributes = vec![RouteAttribute::Destination(to.network().into()), RouteAttribute::Priority(METRIC)];
+    (header.table, header.protocol) = (RouteHeader::RT_TABLE_MAIN, ROUTE_PROTOCOL);
+    message.attributes = vec![RouteAttribute::Destination(to.network().into()), RouteAttribute::Priority(ROUTE_METRIC)];
     match target {
         Some(Target::Via { gateway, link }) => {
             header.kind = RouteType::Unicast;
@@ -125,7 +121,9 @@ fn neighbour(link: u32, slot: Slot, target: Option<Target>) -> NeighbourMessage 
 /// A route in one of our slots, with no target if it is someone else's.
 pub(super) fn parse_route(message: &RouteMessage) -> Option<(Slot, Option<Target>)> {
     let header = &message.header;
-    if header.table != RouteHeader::RT_TABLE_MAIN || !message.attributes.contains(&RouteAttribute::Priority(METRIC)) {
+    if header.table != RouteHeader::RT_TABLE_MAIN
+        || !message.attributes.contains(&RouteAttribute::Priority(ROUTE_METRIC))
+    {
         return None;
     }
     let ip = |address: &RouteAddress| match address {
@@ -147,7 +145,7 @@ pub(super) fn parse_route(message: &RouteMessage) -> Option<(Slot, Option<Target
         RouteType::BlackHole => Target::Blackhole,
         _ => Target::Via { gateway: gateway.unwrap_or(to.ip()), link },
     };
-    Some((Slot::Route(to), (header.protocol == PROTOCOL).then_some(target)))
+    Some((Slot::Route(to), (header.protocol == ROUTE_PROTOCOL).then_some(target)))
 }
 
 /// With no target if it is a neighbour that the kernel looks after itself.
