@@ -1,7 +1,5 @@
 //! `tortiectl`, which is also `kubectl tortie`. Each command is a module with its `Options` and a `run`.
 
-#![allow(dead_code, unused_imports, reason = "the commands that use the shared parts follow")]
-
 mod backup;
 mod cluster;
 mod consent;
@@ -12,10 +10,13 @@ mod errand;
 mod error;
 mod explain;
 mod ipam;
+mod json;
+mod kernel;
 mod manifests;
 mod migrate;
 mod output;
 mod pool;
+mod snapshot;
 mod target;
 mod uninstall;
 

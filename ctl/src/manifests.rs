@@ -91,7 +91,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
 }
 
 /// Windows PowerShell redirects output as UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
+pub fn decode(bytes: &[u8]) -> Option<String> {
     let unit = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
@@ -102,6 +102,10 @@ fn decode(bytes: &[u8]) -> Option<String> {
 }
 
 fn open(mut object: Value, into: &mut Vec<Value>) -> Result<(), &'static str> {
+    // The first calicoctl printed a bare list.
+    if let Value::Array(objects) = object {
+        return objects.into_iter().try_for_each(|object| open(object, into));
+    }
     let (Some(version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
         return Err("holds something that is no Kubernetes object; each needs apiVersion and kind");
     };

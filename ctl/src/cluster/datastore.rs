@@ -1,16 +1,21 @@
 //! Finds the datastore: the one that is named, else the one that the cluster's install uses. It never guesses.
 
 use std::fmt;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tortie_connect::DatastoreType;
 use tortie_datastore::etcd::EtcdBackend;
 use tortie_datastore::kubernetes::KubernetesBackend;
 use tortie_datastore::local::LocalBackend;
+use tortie_datastore::moving::{Place, Standing};
 use tortie_datastore::{EtcdSettings, Store};
 
 use super::{Cluster, Install, Options};
 use crate::error::{Error, Result};
+use crate::output::notice;
 
+const FORWARDING_PATIENCE: Duration = Duration::from_secs(2);
 const NAME_IT: &str = "name the datastore with --datastore-type (kubernetes, etcdv3 or local) or --etcd-endpoints";
 
 /// Its `Display` says which one it is.
@@ -44,8 +49,25 @@ impl Datastore {
     }
 }
 
+impl Datastore {
+    pub fn at(place: &Place, store: Store, cluster: Option<Cluster>) -> Self {
+        let kind = if *place == Place::Kubernetes { DatastoreType::Kubernetes } else { DatastoreType::Etcd };
+        Self { store, kind, cluster, place: place.to_string() }
+    }
+}
+
 impl Options {
+    /// A misspelt folder must not pass for an empty store.
     pub async fn store(&self) -> Result<Datastore> {
+        let datastore = self.store_or_new().await?;
+        if datastore.kind == DatastoreType::Local && !self.state_dir().join("store").exists() {
+            return Err(Error::Input(format!("there is no local store in {:?}; check --state-dir", self.state_dir())));
+        }
+        Ok(datastore)
+    }
+
+    /// For a command that may be the first to write to a local store.
+    pub async fn store_or_new(&self) -> Result<Datastore> {
         let cluster = self.connect_if_any()?;
         let has_local_store = |folder: &std::path::PathBuf| cluster.is_none() || folder.join("store").exists();
         let kind = if self.connection.datastore_type.is_some() || self.names_etcd() {
@@ -55,7 +77,21 @@ impl Options {
         } else {
             find_install(cluster.as_ref()).await?.datastore_type()?
         };
-        self.store_of(kind, cluster).await
+        self.follow_move(self.store_of(kind, cluster).await?).await
+    }
+
+    /// As the nodes do. A store that does not answer is for the command to report, and one that has moved is locked.
+    async fn follow_move(&self, named: Datastore) -> Result<Datastore> {
+        let read = timeout(FORWARDING_PATIENCE, Standing::read(&named.store)).await.ok().and_then(Result::ok);
+        let Some(note) = read.as_ref().and_then(Standing::forwarding) else { return Ok(named) };
+        notice(format_args!("{named} forwards to {}, so that is used", note.peer));
+        match note.peer.etcd_settings(named.cluster.as_ref().map(|cluster| &cluster.api)).await? {
+            Some(settings) => {
+                let store = Store::new(EtcdBackend::new(&settings, self.request_timeout)?);
+                Ok(Datastore::at(&note.peer, store, named.cluster))
+            }
+            None => self.store_of(DatastoreType::Kubernetes, named.cluster).await,
+        }
     }
 
     /// A datastore of this kind, whichever is in use.

@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
-use data_encoding::BASE64;
 use serde::Deserialize;
 use serde_json::Value;
 use tortie_connect::DatastoreType;
+use tortie_datastore::EtcdSettings;
 use tortie_datastore::kubernetes::ApiPath;
-use tortie_datastore::{EtcdSettings, Secret};
 
 use super::Cluster;
 use crate::error::{Error, Result};
 
 const USUAL_NAMESPACE: &str = "kube-system";
-const USUAL_SECRET: &str = "tortie-etcd-tls";
 
 /// The ConfigMap that the installer and the agent take their variables from.
 #[derive(Clone, Debug)]
@@ -23,7 +21,6 @@ pub struct Install {
     pub settings: BTreeMap<String, String>,
 }
 
-/// A ConfigMap or a Secret.
 #[derive(Deserialize)]
 struct Data {
     metadata: Metadata,
@@ -43,6 +40,11 @@ struct List {
 impl Install {
     pub const CONFIG_MAP: &str = "tortie-settings";
     pub const DAEMON_SET: &str = "tortie";
+    pub const ETCD_SECRET: &str = "tortie-etcd-tls";
+    /// In the chart's config, as in Calico's manifests.
+    pub const NETWORK: &str = "k8s-pod-network";
+    /// Selects all that an install creates.
+    pub const SELECTOR: &str = "app.kubernetes.io/name=tortie";
 
     /// Looks in the namespace in use, then in `kube-system`, and only then, which takes more rights, everywhere.
     pub async fn find(cluster: &Cluster) -> Result<Option<Self>> {
@@ -88,14 +90,7 @@ impl Install {
         let daemon_set: Value = cluster.api.get(&path).await?.unwrap_or_default();
         let mut volumes = daemon_set["spec"]["template"]["spec"]["volumes"].as_array().into_iter().flatten();
         let mounted = volumes.find(|volume| volume["name"] == "etcd-tls");
-        let name = mounted.and_then(|volume| volume["secret"]["secretName"].as_str()).unwrap_or(USUAL_SECRET);
-        let secret = cluster.api.get(&ApiPath::new(["api", "v1", "namespaces", namespace, "secrets", name])).await?;
-        let data = secret.and_then(|secret: Data| secret.data).unwrap_or_default();
-        let text = |key: &&str| String::from_utf8(BASE64.decode(data.get(*key)?.as_bytes()).ok()?).ok();
-        let pem = |keys: [&str; 2]| keys.iter().filter_map(text).find(|pem| !pem.trim().is_empty()).map(Secret::new);
-        settings.ca_pem = pem(["etcd-ca", "ca.crt"]);
-        settings.cert_pem = pem(["etcd-cert", "tls.crt"]);
-        settings.key_pem = pem(["etcd-key", "tls.key"]);
-        Ok(())
+        let name = mounted.and_then(|volume| volume["secret"]["secretName"].as_str()).unwrap_or(Self::ETCD_SECRET);
+        Ok(settings.add_secret(&cluster.api, namespace, name).await?)
     }
 }

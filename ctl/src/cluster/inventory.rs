@@ -6,11 +6,14 @@ use std::net::IpAddr;
 use ipnetwork::IpNetwork;
 use prost::Message;
 use prost::bytes::Bytes;
+use tortie_bookkeeping::ANNOTATION_PREFIX;
 use tortie_datastore::kubernetes::ApiPath;
+use tortie_datastore::model::Labels;
 use tortie_ipam::parse_cidr;
 
 use super::Cluster;
 use crate::error::{Error, Result};
+use crate::output::Progress;
 
 const OBJECTS_A_PAGE: &str = "500";
 const MAGIC: &[u8] = b"k8s\0";
@@ -43,7 +46,27 @@ pub struct NodeFacts {
 impl Cluster {
     /// Visits every pod, with its `namespace/name`.
     pub async fn each_pod(&self, mut visit: impl FnMut(String, PodFacts)) -> Result<()> {
-        self.each("pods", |pod: Pod| pod.facts().into_iter().for_each(|(name, facts)| visit(name, facts))).await
+        let pods = ApiPath::new(["api", "v1", "pods"]);
+        self.each(pods, |pod: Pod| pod.facts().into_iter().for_each(|(name, facts)| visit(name, facts))).await
+    }
+
+    /// The same, with the annotations that the plugin has written, less their prefix.
+    pub async fn each_annotated_pod(
+        &self,
+        namespace: Option<&str>,
+        mut visit: impl FnMut(String, PodFacts, Labels),
+    ) -> Result<()> {
+        let within = namespace.into_iter().flat_map(|name| ["namespaces", name]);
+        let pods = ApiPath::new(["api", "v1"].into_iter().chain(within).chain(["pods"]));
+        self.each(pods, |mut pod: Pod| {
+            let all = std::mem::take(&mut pod.metadata.annotations).into_iter();
+            let pairs = all.filter_map(|bytes| Pair::decode(bytes).ok());
+            let ours = pairs.filter_map(|pair| Some((pair.name.strip_prefix(ANNOTATION_PREFIX)?.into(), pair.value)));
+            if let Some((name, facts)) = pod.facts() {
+                visit(name, facts, ours.collect());
+            }
+        })
+        .await
     }
 
     /// By `namespace/name`.
@@ -55,20 +78,21 @@ impl Cluster {
 
     pub async fn node_facts(&self) -> Result<BTreeMap<String, NodeFacts>> {
         let mut nodes = BTreeMap::new();
-        self.each("nodes", |node: Node| nodes.extend([node.facts()])).await?;
+        self.each(ApiPath::new(["api", "v1", "nodes"]), |node: Node| nodes.extend([node.facts()])).await?;
         Ok(nodes)
     }
 
     /// The server prepares the next page while this one is looked through.
-    async fn each<T: Message + Default>(&self, resource: &str, mut visit: impl FnMut(T)) -> Result<()> {
-        let first = ApiPath::new(["api", "v1", resource]).with_query("limit", OBJECTS_A_PAGE);
+    async fn each<T: Message + Default>(&self, collection: ApiPath, mut visit: impl FnMut(T)) -> Result<()> {
+        let first = collection.with_query("limit", OBJECTS_A_PAGE);
         let ask = |path: ApiPath| {
             let cluster = self.clone();
             tokio::spawn(async move { cluster.read::<List>(&path).await })
         };
-        let mut asked = Some(ask(first.clone()));
+        let (progress, mut asked) = (Progress::start("Reading from Kubernetes", None), Some(ask(first.clone())));
         while let Some(answer) = asked {
             let page = answer.await.map_err(|_| self.garbled())??.ok_or_else(|| self.garbled())?;
+            progress.advance(page.items.len());
             let token = page.metadata.token;
             asked = (!token.is_empty()).then(|| ask(first.clone().with_query("continue", &token)));
             tokio::task::yield_now().await;
@@ -134,8 +158,10 @@ messages! {
     Metadata {
         name: String = [string, tag = "1"],
         namespace: String = [string, tag = "3"],
-        deleted_at: Option<Time> = [message, optional, tag = "9"]
+        deleted_at: Option<Time> = [message, optional, tag = "9"],
+        annotations: Vec<Bytes> = [bytes = "bytes", repeated, tag = "12"]
     }
+    Pair { name: String = [string, tag = "1"], value: String = [string, tag = "2"] }
     Time { seconds: i64 = [int64, tag = "1"] }
     Pod {
         metadata: Metadata = [message, required, tag = "1"],

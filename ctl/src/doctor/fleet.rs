@@ -26,11 +26,16 @@ pub async fn examine(options: &Options, access: &cluster::Options) -> Result<Rep
     let mut report = Report::default();
     let cluster = access.connect_if_any()?;
     if !options.skip_cluster {
-        let datastore = access.store().await?;
-        examine_datastore(&mut report, &datastore, options).await;
-        if let Some(cluster) = &cluster {
-            let verdict = examine_rights(cluster, datastore.kind, options).await;
-            report.record(Check::Rbac, verdict.map_err(|error| error.to_string()));
+        match access.store().await {
+            Ok(datastore) => {
+                examine_datastore(&mut report, &datastore, options).await;
+                if let Some(cluster) = &cluster {
+                    let verdict = examine_rights(cluster, datastore.kind, options).await;
+                    report.record(Check::Rbac, verdict.map_err(|error| error.to_string()));
+                }
+            }
+            Err(error @ Error::Input(_)) => return Err(error),
+            Err(error) => record_unreadable(&mut report, error),
         }
     }
     if !options.skip_nodes {
@@ -47,21 +52,23 @@ async fn examine_datastore(report: &mut Report, datastore: &Datastore, options: 
     let read = async { Ok((try_datastore(&datastore.store).await?, Survey::read(&datastore.store, None).await?)) };
     let (faults, survey) = match read.await {
         Ok(found) => found,
-        Err(error) => {
-            // What the operator may not read says nothing of the cluster.
-            let verdict = match error {
-                StoreError::Denied(reason) => Err(reason),
-                error => Ok(vec![Fault::told(format!("from where tortiectl runs, {error}"), "check the datastore")]),
-            };
-            report.record(Check::Datastore, verdict);
-            let dependent = [Check::PoolSpace, Check::PoolOverlap, Check::CalicoPolicies];
-            return report.record_skipped(&dependent, &format!("{datastore} cannot be read"));
-        }
+        Err(error) => return record_unreadable(report, Error::Cluster(error)),
     };
     report.record(Check::Datastore, Ok([faults, survey.corrupt.clone()].concat()));
     let api = datastore.cluster.as_ref().map(|cluster| &cluster.api);
     pools::examine(report, &survey, pools::service_ranges(api, &options.service_cidrs).await);
     report.record(Check::CalicoPolicies, examine_policies(datastore).await);
+}
+
+fn record_unreadable(report: &mut Report, error: Error) {
+    let verdict = match error {
+        // What the operator may not read, or has not named, says nothing of the cluster.
+        Error::Cluster(StoreError::Denied(reason)) | Error::Access(reason) => Err(reason),
+        error => Ok(vec![Fault::told(format!("from where tortiectl runs, {error}"), "check the datastore")]),
+    };
+    report.record(Check::Datastore, verdict);
+    report
+        .record_skipped(&[Check::PoolSpace, Check::PoolOverlap, Check::CalicoPolicies], "the datastore cannot be read");
 }
 
 async fn examine_policies(datastore: &Datastore) -> Verdict {

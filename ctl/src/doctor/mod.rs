@@ -12,7 +12,7 @@ use ipnetwork::IpNetwork;
 
 use self::report::Report;
 use crate::error::{Answer, Error, Result};
-use crate::output::{Format, counted};
+use crate::output::{Format, counted, notice};
 use crate::{cluster, errand};
 
 #[derive(clap::Args)]
@@ -47,6 +47,9 @@ pub async fn run(options: &Options, access: &cluster::Options, format: Format) -
     let report = if !options.here && (is_for_cluster || access.connect_if_any()?.is_some()) {
         fleet::examine(options, access).await?
     } else {
+        if !options.here {
+            notice("note: no cluster was found, so this machine is examined; --skip-nodes examines a datastore alone");
+        }
         node::examine(options, access).await?
     };
     format.print(&report)?;

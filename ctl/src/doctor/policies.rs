@@ -5,8 +5,9 @@ use tortie_datastore::kubernetes::ApiPath;
 use tortie_datastore::{Detail, Error, Scope, Store};
 use tortie_topology::is_copied_policy;
 
-use super::report::{Fault, some_of};
+use super::report::Fault;
 use crate::cluster::Cluster;
+use crate::output::some_of;
 
 /// Those in the datastore, taking it that no Felix runs.
 pub async fn unenforced(store: &Store) -> Result<Vec<Fault>, Error> {

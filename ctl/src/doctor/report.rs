@@ -5,11 +5,9 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::output::{Tone, counted};
+use crate::output::{Tone, counted, some_of};
 
 const VERSION: u32 = 1;
-/// Longer lists are cut short in prose.
-const NAMED: usize = 5;
 
 /// Causes come before what they cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -153,16 +151,6 @@ impl Report {
         for check in self.findings.iter().map(|it| it.check).chain(self.unchecked.iter().map(|it| it.check)) {
             self.passed.remove(&check);
         }
-    }
-}
-
-/// `a, b, c, d, e and 3 more`.
-pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut items = items.into_iter();
-    let named = items.by_ref().take(NAMED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    match items.count() {
-        0 => named,
-        more => format!("{named} and {more} more"),
     }
 }
 

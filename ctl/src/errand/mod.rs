@@ -11,8 +11,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use tortie_datastore::kubernetes::{Api, ApiPath};
 
+pub use self::pod::LABEL;
 use self::pod::Progress;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Install};
 use crate::error::{Error, Result};
 
 /// Where an errand that asks for them finds the node's files.
@@ -98,7 +99,7 @@ impl Errands {
     /// Finds Tortie's DaemonSet in any namespace. Without one, `--image` is needed and the pods have no credentials.
     pub async fn new(cluster: &Cluster, options: &Options) -> Result<Self> {
         let ours = ApiPath::new(["apis", "apps", "v1", "daemonsets"]);
-        let ours = ours.with_query("labelSelector", "app.kubernetes.io/name=tortie");
+        let ours = ours.with_query("labelSelector", Install::SELECTOR);
         let daemon_set = cluster.list::<Value>(ours, |_| true).await?.into_iter().next();
         if daemon_set.is_none() && options.image.is_none() {
             return Err(Error::Input("the cluster has no DaemonSet of Tortie's; install it, or pass --image".into()));
@@ -151,7 +152,7 @@ impl Errands {
 
     /// Removes what a killed run left. A pod that has just ended may be another run's, which has yet to read it.
     async fn clear_finished(&self, node: &str) -> Result<()> {
-        let ours = self.pods([]).with_query("labelSelector", pod::LABEL);
+        let ours = self.pods([]).with_query("labelSelector", LABEL);
         let ours = ours.with_query("fieldSelector", &format!("spec.nodeName={node}"));
         let list: Value = self.api.get(&ours).await?.unwrap_or_default();
         let pods = list["items"].as_array().into_iter().flatten();

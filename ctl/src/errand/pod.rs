@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{Errand, NODE_ROOT, NodeFiles};
+use crate::json::items;
 
 pub const LABEL: &str = "tortie/errand";
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(1);
@@ -92,10 +93,6 @@ pub fn is_abandoned(pod: &Value, now: Timestamp) -> bool {
         Some(ended) => now.duration_since(ended) > ABANDONED_AFTER,
         None => pod["status"]["phase"] == "Failed",
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use futures_util::{TryFutureExt, try_join};
 use ipnetwork::IpNetwork;
-use jiff::Timestamp;
 use tortie_connect::DatastoreType;
 use tortie_datastore::model::{Endpoint, Node};
 use tortie_datastore::{Detail, Entry, Error as StoreError, Key, Scope, Store};
@@ -23,7 +22,6 @@ const MOST_SINGLE_READS: usize = 500;
 
 #[derive(Default)]
 pub struct Census {
-    pub taken_at: Timestamp,
     pub on_etcd: bool,
     /// The store serves many nodes, which come and go.
     pub is_shared: bool,
@@ -44,6 +42,8 @@ pub struct Census {
     pub pods: HashMap<String, PodFacts>,
     /// What the node that we run on says of its bookings.
     pub lives: HashMap<IpAddr, Life>,
+    /// The machines that the operator knows to be off.
+    pub gone_nodes: Vec<String>,
 }
 
 /// The only pods and handles that a later look needs.
@@ -57,7 +57,7 @@ impl Census {
     pub async fn take(datastore: &Datastore, here: Option<&Here>, focus: Option<&Focus>) -> Result<Self> {
         let (store, cluster) = (&datastore.store, datastore.pods_cluster());
         let (on_etcd, is_shared) = (datastore.kind == DatastoreType::Etcd, datastore.kind != DatastoreType::Local);
-        let mut census = Self { taken_at: Timestamp::now(), on_etcd, is_shared, ..Self::default() };
+        let mut census = Self { on_etcd, is_shared, ..Self::default() };
         let (is_locked, pools, (), indexes, stored_nodes, nodes, pods) = try_join!(
             is_locked(store).err_into(),
             store.list(Scope::Pools, Detail::Values).err_into(),

@@ -9,12 +9,10 @@ use tortie_bookkeeping::{DEFAULT_LINK_PREFIX, Error, Finding, Machine, Sweep};
 use tortie_connect::DatastoreType;
 
 use super::booking::{Booking, Usage};
-use crate::cluster::{self, Datastore};
+use crate::cluster::{self, Datastore, Install};
 
 /// Longer than a whole call of the plugin's. An ADD of Calico's, or of another `state_dir`, holds no lock of ours.
 const LONGEST_ADD: SignedDuration = SignedDuration::from_mins(2);
-/// The routed network in Calico's manifests.
-const CALICO_NETWORK: &str = "k8s-pod-network";
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -23,7 +21,7 @@ pub struct Here {
     machine: Machine,
     /// `None` with the local store, all of which is this node's.
     name: Option<String>,
-    /// From another network namespace, a missing link proves nothing.
+    /// From another network namespace, a missing link proves nothing. Only a record shows which is the node's.
     sees_links: bool,
 }
 
@@ -45,8 +43,7 @@ impl Here {
         fs::read_dir(machine.state.folder(Folder::Attachments)).ok()?;
         let names = machine.state.list_all(Folder::Attachments).ok()?;
         let records: Vec<_> = names.iter().filter_map(|name| record_of_this_boot(&machine, name)).collect();
-        let namespaces = || records.iter().filter_map(|record| Some(record.host_link.as_ref()?.netns));
-        let sees_links = namespaces().next().is_none() || namespaces().any(|netns| netns == machine.netns);
+        let sees_links = records.iter().flat_map(|record| &record.host_link).any(|link| link.netns == machine.netns);
         let name = (datastore.kind != DatastoreType::Local).then(|| node_name(&machine, &records));
         Some(Self { machine, name, sees_links })
     }
@@ -88,7 +85,7 @@ impl Here {
     }
 
     async fn life_without_record(&self, booking: &Booking, stand_in: Record) -> Result<Life> {
-        let is_routed = booking.is_routed || (booking.boot_id.is_none() && booking.network == CALICO_NETWORK);
+        let is_routed = booking.is_routed || (booking.boot_id.is_none() && booking.network == Install::NETWORK);
         if !is_routed || !self.sees_links {
             return Ok(Life::Unknown);
         }

@@ -53,8 +53,18 @@ pub fn counted(count: usize, noun: &str) -> String {
     }
 }
 
+/// `a, b, c, d, e and 3 more`.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let named = items.by_ref().take(5).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
 pub fn notice(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&text, wants_colour(&io::stderr())));
+    let _ = progress::pausing(|| writeln!(io::stderr(), "{}", printable(&text, wants_colour(&io::stderr()))));
 }
 
 pub fn write(text: io::Result<String>) -> Result<ControlFlow<()>> {

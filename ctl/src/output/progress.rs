@@ -1,8 +1,18 @@
 //! Progress on standard error, if that is a terminal.
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::style::printable;
+
+/// Tasks that run side by side get a line each.
+static LINES: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Takes the bars off the terminal while something else is written to it.
+pub fn pausing<T>(write: impl FnOnce() -> T) -> T {
+    LINES.suspend(write)
+}
 
 /// Its line is cleared when it is dropped.
 pub struct Progress(ProgressBar);
@@ -16,6 +26,7 @@ impl Progress {
         };
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = bar.with_style(style).with_message(printable(&task, false)).with_finish(ProgressFinish::AndClear);
+        let bar = LINES.add(bar);
         bar.tick();
         Self(bar)
     }

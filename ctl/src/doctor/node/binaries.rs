@@ -9,7 +9,8 @@ use tortie_conflist::{INSTALL_RECORD, Network, is_our_plugin};
 
 use super::files::Files;
 use super::runtime::{Runtime, USUAL_BIN_DIR};
-use crate::doctor::report::{Fault, some_of};
+use crate::doctor::report::Fault;
+use crate::output::some_of;
 
 /// Where distributions and managed clusters keep plugins.
 const KNOWN_DIRS: [&str; 6] = [

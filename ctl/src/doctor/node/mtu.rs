@@ -3,7 +3,8 @@
 use tortie_wiring::uplink_mtu;
 
 use super::network::{Failure, Network, pod_name};
-use crate::doctor::report::{Fault, some_of};
+use crate::doctor::report::Fault;
+use crate::output::some_of;
 
 /// Those that carry our pods' packets where another program routes.
 const OTHERS_TUNNELS: [&str; 5] = ["flannel.1", "flannel-v6.1", "flannel-wg", "vxlan.calico", "vxlan-v6.calico"];

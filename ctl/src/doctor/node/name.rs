@@ -11,7 +11,8 @@ use tortie_ipam::Family;
 use super::Machine;
 use super::access::Access;
 use super::files::Files;
-use crate::doctor::report::{Fault, Verdict, some_of};
+use crate::doctor::report::{Fault, Verdict};
+use crate::output::some_of;
 
 const RENAME: &str = "set nodename in the network config, and the agent's NODENAME, to the name that the kubelet \
                       registers; then restart the node's pods";

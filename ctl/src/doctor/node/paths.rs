@@ -6,7 +6,8 @@ use tortie_topology::{Peer, Tunnel, TunnelKind};
 
 use super::network::{Failure, Network};
 use super::ping::{self, Echo};
-use crate::doctor::report::{Check, Fault, Report, some_of};
+use crate::doctor::report::{Check, Fault, Report};
+use crate::output::some_of;
 
 /// Each node tries those whose names follow its own, so that a run over the cluster tries every node.
 const MOST_PEERS: usize = 16;

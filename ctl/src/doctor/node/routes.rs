@@ -8,7 +8,8 @@ use tortie_ipam::covers;
 use tortie_topology::{Planner, Slot, Target};
 
 use super::network::{Failure, Network, pod_name};
-use crate::doctor::report::{Fault, some_of};
+use crate::doctor::report::Fault;
+use crate::output::some_of;
 
 /// The index of a tunnel that is missing, so that its routes are planned all the same.
 const NO_LINK: u32 = 0;

@@ -30,8 +30,13 @@ pub struct Inquiry<'a> {
 
 impl<'a> Inquiry<'a> {
     /// A clean store takes one look. What a pod on its way could explain is watched for `settle`.
-    pub async fn run(datastore: &'a Datastore, here: Option<&'a Here>, settle: Duration) -> Result<Self> {
-        let census = Census::take(datastore, here, None).await?;
+    pub async fn run(
+        datastore: &'a Datastore,
+        here: Option<&'a Here>,
+        settle: Duration,
+        gone_nodes: &[String],
+    ) -> Result<Self> {
+        let census = Census { gone_nodes: gone_nodes.to_vec(), ..Census::take(datastore, here, None).await? };
         let (is_own_cluster, pods) = (census.is_own_cluster(), census.pods.len());
         let faults = judge(&census, is_own_cluster);
         let mut inquiry = Self { datastore, here, is_own_cluster, pods, census, faults };
@@ -60,8 +65,8 @@ impl<'a> Inquiry<'a> {
             handles: self.faults.iter().filter_map(|fault| fault.handle.clone()).collect(),
         };
         // Two at once would double the memory.
-        self.census = Census::default();
-        self.census = Census::take(self.datastore, self.here, Some(&focus)).await?;
+        let gone_nodes = std::mem::take(&mut self.census).gone_nodes;
+        self.census = Census { gone_nodes, ..Census::take(self.datastore, self.here, Some(&focus)).await? };
         let before: BTreeSet<_> = self.faults.iter().map(Fault::identity).collect();
         let mut faults = judge(&self.census, self.is_own_cluster);
         faults.retain(|fault| before.contains(&fault.identity()));

@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::SignedDuration;
 use tortie_ipam::{Evidence, Verdict};
 
 use super::fault::{Fault, Kind, Repair};
@@ -13,8 +12,8 @@ use crate::ipam::census::Census;
 use crate::ipam::here::Life;
 use crate::output::counted;
 
-/// The agents' default. A node that has booked an address within it may only be cut off.
-const QUARANTINE: SignedDuration = SignedDuration::from_mins(15);
+const AWAIT_QUARANTINE: &str =
+    "an agent frees them after a quarantine; if the machine is off, pass --fix --node-is-gone";
 const ASK_THE_NODE: &str = "run ipam check --fix on its node, or ipam release if you know that it is unused";
 
 pub fn find(census: &Census, is_own_cluster: bool) -> Vec<Fault> {
@@ -66,11 +65,11 @@ fn is_deleted(census: &Census, node: &str, held: &[&Booking]) -> bool {
 fn deleted_node(census: &Census, node: &str, held: &[&Booking], is_own_cluster: bool) -> Fault {
     let blocks = census.blocks.values().filter(|owner| owner.as_deref() == Some(node)).count();
     let problem = format!("still holds {} and {}", counted(held.len(), "address"), counted(blocks, "block"));
-    let mut fault = Fault::new(Kind::DeletedNode, node, problem, "an agent frees them when its quarantine ends");
+    let mut fault = Fault::new(Kind::DeletedNode, node, problem, AWAIT_QUARANTINE);
     fault.pods = Vec::from_iter(BTreeSet::from_iter(held.iter().filter_map(|booking| booking.pod.clone())));
-    let is_at_rest =
-        |booking: &&Booking| booking.is_older_than(QUARANTINE, census.taken_at) && !census.is_confirmed(booking);
-    if is_own_cluster && held.iter().all(is_at_rest) { fault.fixed_by(Repair::ReclaimNode) } else { fault }
+    // A machine whose Node was deleted may run its pods still, so only the operator can cut the quarantine short.
+    let is_gone = census.gone_nodes.iter().any(|name| name == node) && !held.iter().any(|it| census.is_confirmed(it));
+    if is_own_cluster && is_gone { fault.fixed_by(Repair::ReclaimNode) } else { fault }
 }
 
 fn leak(census: &Census, index: usize, is_own_cluster: bool, is_reported: bool) -> Option<Fault> {

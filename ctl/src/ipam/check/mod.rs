@@ -31,6 +31,9 @@ pub struct Options {
     /// Mend what there is evidence for
     #[arg(long)]
     fix: bool,
+    /// Free a deleted node's addresses without a quarantine, since its machine is off; may be repeated
+    #[arg(long = "node-is-gone", value_name = "NAME", requires = "fix")]
+    gone_nodes: Vec<String>,
     /// How long to watch a suspect, which may be a pod on its way, before it counts as a fault
     #[arg(long, value_name = "SECONDS", default_value_t = SETTLE_SECONDS)]
     settle: u32,
@@ -40,13 +43,15 @@ pub struct Options {
 
 /// The faults that last. It is safe while pods come and go, and takes up to half a minute unless there are none.
 pub async fn faults(datastore: &Datastore) -> Result<Vec<Fault>> {
-    Ok(Inquiry::run(datastore, None, Duration::from_secs(SETTLE_SECONDS.into())).await?.faults)
+    Ok(Inquiry::run(datastore, None, Duration::from_secs(SETTLE_SECONDS.into()), &[]).await?.faults)
 }
 
 pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) -> Result<Answer> {
     let datastore = cluster.store().await?;
     let here = Here::find(cluster, &datastore);
-    let mut inquiry = Inquiry::run(&datastore, here.as_ref(), Duration::from_secs(options.settle.into())).await?;
+    let mut inquiry =
+        Inquiry::run(&datastore, here.as_ref(), Duration::from_secs(options.settle.into()), &options.gone_nodes)
+            .await?;
     warn_of_limits(&datastore, &inquiry);
     let census = &inquiry.census;
     let mut report = Report {

@@ -83,13 +83,6 @@ pub(super) async fn pods_on(cluster: &Cluster, namespace: &str, node: &str) -> R
     cluster.list(pods.with_query("fieldSelector", &format!("spec.nodeName={node}")), |_| true).await
 }
 
-/// Of a Pod or a Node.
-pub(super) fn is_ready(object: &Value) -> bool {
-    let holds = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
-    object["metadata"]["deletionTimestamp"].is_null()
-        && object["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(holds))
-}
-
 fn path(namespace: &str, name: &str) -> ApiPath {
     ApiPath::new(["apis", "apps", "v1", "namespaces", namespace, "daemonsets", name])
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tortie_bookkeeping::objects::Node;
 
 pub use self::daemon_set::DaemonSet;
-pub use self::node::{LABEL, Side};
+pub use self::node::{LABEL, Side, mark};
 use self::record::Record;
 pub use self::report::Plan;
 use self::report::Report;

@@ -4,10 +4,10 @@ use serde_json::Value;
 use tortie_bookkeeping::objects::Node;
 use tortie_datastore::kubernetes::ApiPath;
 
-use super::daemon_set::is_ready;
 use super::node::{self, LABEL, Side};
 use super::{Engine, Migration, Plan};
 use crate::error::{Error, Result};
+use crate::json::is_ready;
 
 pub fn install_first() -> String {
     format!("install Tortie first, held back from every node: add --set nodeSelector.{LABEL}=tortie to helm's command")

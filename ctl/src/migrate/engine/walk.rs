@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep};
 use tortie_bookkeeping::objects::Node;
 use tortie_datastore::kubernetes::ApiPath;
 
-use super::daemon_set::{self, is_ready};
+use super::daemon_set;
 use super::node::{self, Side};
 use super::{DaemonSet, Engine, Migration, Record};
 use crate::error::{Error, Result};
+use crate::json::is_ready;
 use crate::output::{Progress, notice};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -137,7 +138,7 @@ impl Engine<'_> {
     /// A killed run's errand may still be at work, and in the other direction.
     async fn await_errands(&self, node: &str) -> Result<()> {
         let is_at_work = |pod: &Value| {
-            pod["metadata"]["labels"].get("tortie/errand").is_some()
+            pod["metadata"]["labels"].get(crate::errand::LABEL).is_some()
                 && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
         };
         let pods = || daemon_set::pods_on(&self.cluster, &self.errands.namespace, node);
