@@ -13,6 +13,7 @@ for path in */tests/*/main.rs */tests/*.rs; do
   suite=${suite%%[/.]*}
   case $suite in
     cluster) ;;
+    migrations) [ -z "${TORTIE_TEST_FULL:-}" ] || alone+=(--test "$suite") ;;
     # These hold calls to their deadlines.
     bursts | command | faults | plugin | stores) alone+=(--test "$suite") ;;
     *) beside+=(--test "$suite") ;;

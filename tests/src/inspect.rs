@@ -25,6 +25,12 @@ pub trait Inspect {
         serde_json::from_str(&output).unwrap()
     }
 
+    /// A link's index, MAC and addresses, which tell whether it was made anew.
+    fn identity(&self, link: &str) -> (Value, Value, Vec<String>) {
+        let found = self.link(link).unwrap();
+        (found["ifindex"].clone(), found["address"].clone(), self.addresses(link))
+    }
+
     /// A link, with its addresses under `addr_info`.
     fn link(&self, name: &str) -> Option<Value> {
         self.ip("address").into_iter().find(|link| link["ifname"] == name)

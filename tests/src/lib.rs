@@ -10,13 +10,17 @@ mod authority;
 mod call;
 pub mod cluster;
 mod daemon;
+mod each_store;
 mod etcd;
+pub mod felix;
+pub mod flannel;
 mod host;
 mod inspect;
 mod installer;
 mod json;
 mod kubernetes;
 mod lan;
+pub mod memory;
 mod network;
 mod node;
 mod objects;
@@ -46,8 +50,8 @@ pub use node::Node;
 pub use objects::{Allocation, Backup, Kind, Objects};
 pub use pod::Pod;
 pub use programs::{
-    binary, full_run, kill_after_lines, kill_at_line, output_with_input, plugin_dir, reference_plugins, run,
-    run_with_input, search_path, tool, workspace, write_executable,
+    binary, full_run, kill_at_line, output_with_input, plugin_dir, reference_plugins, run, run_with_input, search_path,
+    tool, workspace, write_executable,
 };
 pub use proxy::{Fault, Proxy};
 pub use scratch::scratch;

@@ -120,13 +120,6 @@ pub fn kill_at_line(command: &mut Command, mut is_last: impl FnMut(&str) -> bool
     status.code().is_none()
 }
 
-/// The same, at its `count`th line.
-#[track_caller]
-pub fn kill_after_lines(command: &mut Command, count: usize) -> bool {
-    let mut numbers = 1..;
-    kill_at_line(command, |_| numbers.next() == Some(count))
-}
-
 /// Writes a program, such as a shell script.
 ///
 /// Another process does the writing. Had this one the file open while another thread forked, running it could fail

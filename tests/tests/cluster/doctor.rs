@@ -41,9 +41,7 @@ pub fn assert_health_and_faults_are_told_apart(cluster: &Cluster) {
 fn doctor(cluster: &Cluster) -> (i32, Value) {
     let mut command = cluster.hub().command(binary("tortiectl"));
     command.env("KUBECONFIG", cluster.api.kubeconfig(User::Admin)).args(["doctor", "--output=json"]);
-    let started = std::time::Instant::now();
     let output = command.output().unwrap();
-    eprintln!("DOCTOR took {:?}", started.elapsed());
     let report = serde_json::from_slice(&output.stdout).unwrap_or_else(|error| panic!("{error}: {output:?}"));
     (output.status.code().unwrap(), report)
 }

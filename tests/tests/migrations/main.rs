@@ -1,7 +1,6 @@
 //! Each migration on a real cluster, under pings and pod churn, killed midway and resumed.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test's helper fails it")]
-#![allow(dead_code, reason = "the tests that use the shared parts follow")]
 
 mod calico;
 mod datastore;

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tortie_tests::cluster::{Cluster, Machine};
-use tortie_tests::{
-    Inspect, Pod, SteadyPing, User, binary, kill_after_lines, kill_at_line, output_with_input, wait_until,
-};
+use tortie_tests::{Inspect, Pod, SteadyPing, User, binary, kill_at_line, output_with_input, wait_until};
 
 /// A pod that stays for the whole migration.
 pub struct Resident<'a> {
@@ -83,12 +81,6 @@ pub fn ctl(cluster: &Cluster, arguments: &str) -> String {
     let (code, result) = outcome(cluster, arguments);
     assert_eq!(code, Some(0), "tortiectl {arguments}: {result}");
     result
-}
-
-/// A step is a line on standard error. Returns false if it finished first.
-#[track_caller]
-pub fn kill_after_step(cluster: &Cluster, arguments: &str, step: usize) -> bool {
-    kill_after_lines(&mut tortiectl(cluster, arguments), step)
 }
 
 /// Kills it once standard error mentions `words`, which it must.

@@ -1,8 +1,9 @@
-//! Measures the node agent against its targets: `make bench-agent`.
+//! Measures the node agent and `tortiectl` against their targets: `make bench-agent`.
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
 mod by_hand;
+mod ctl;
 mod footprint;
 mod policy;
 mod reaction;
@@ -17,7 +18,7 @@ use tortie_tests::{Datastore, binary};
 use crate::report::Report;
 use crate::rig::{Mode, Rig};
 
-const PARTS: [&str; 4] = ["throughput", "etcd", "kubernetes", "policy"];
+const PARTS: [&str; 6] = ["throughput", "etcd", "kubernetes", "migrate", "policy", "ipam"];
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -44,9 +45,15 @@ fn main() -> ExitCode {
             footprint::measure(&rig, &mut report);
         }
     }
-    // Last, since it leaves the API server full.
+    if is_chosen("migrate") {
+        ctl::migrate::measure(&mut report);
+    }
+    // Last, since they leave the API server full.
     if is_chosen("policy") {
         policy::measure(&mut report);
+    }
+    if is_chosen("ipam") {
+        ctl::ipam::measure(&mut report);
     }
     println!("\nTargets missed: {}", report.missed());
     if report.missed() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -26,7 +26,7 @@ pub struct Rig {
     pub members: Vec<Member>,
     pub site: Site,
     pub mode: Mode,
-    config: Value,
+    pub config: Value,
 }
 
 impl Rig {

@@ -3,7 +3,6 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a failed call must end the benchmark")]
 
 mod measure;
-mod memory;
 mod report;
 
 use std::process::ExitCode;

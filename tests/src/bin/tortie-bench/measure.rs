@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tortie_tests::{Call, Datastore, Node, Pod, Site, at_once};
 
-use crate::memory;
+use tortie_tests::memory;
 
 pub const SINGLES: usize = 30;
 pub const BURST: usize = 110;

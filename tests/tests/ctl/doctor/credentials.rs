@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use data_encoding::{BASE64, BASE64URL_NOPAD};
 use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use ring::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};
 use tortie_tests::{Agent, ApiServer, Datastore, Site, User, merged, run, wait_until, workspace};
 
@@ -96,7 +96,7 @@ fn reissued(api: &ApiServer, token: &str, seconds_left: i64) -> String {
     let pem = fs::read_to_string(&api.identity().key_file).unwrap();
     let der = BASE64.decode(pem.lines().filter(|line| !line.starts_with('-')).collect::<String>().as_bytes()).unwrap();
     let random = SystemRandom::new();
-    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &der, &random).unwrap();
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_FIXED_SIGNING, &der, &random).unwrap();
     format!("{signed}.{}", BASE64URL_NOPAD.encode(key.sign(&random, signed.as_bytes()).unwrap().as_ref()))
 }
 
@@ -148,6 +148,10 @@ fn an_api_server_that_the_plugin_cannot_reach(Scene { patient, site }: &Scene) {
     let report = patient.doctor("-o json --request-timeout 1s");
     report.finds(&["datastore"], &[&closed, "can reach it"]);
     patient.installer.write(KUBECONFIG, good);
+
+    let astray = site.api().kubeconfig_with(&format!("https://{closed}"), json!({"token": "any"}));
+    ran(patient.tortiectl().env("KUBECONFIG", astray), "doctor -o json --request-timeout 1s", "")
+        .finds(&["datastore"], &[&closed]);
 }
 
 fn a_node_name_that_is_not_the_agents_or_the_kubelets(Scene { patient, site }: &mut Scene) {

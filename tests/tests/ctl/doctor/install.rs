@@ -68,6 +68,10 @@ fn binaries_are_looked_for_in_the_folders_that_the_running_containerd_uses() {
     let patient = lone_node();
     let [conf, bin] = ["host/conf", "host/bin"].map(|it| patient.installer.path(it).display().to_string());
     let examine = |flags: &str| ran(&mut patient.tortiectl(), format!("doctor --here -o json {flags}").trim(), "");
+    // The real machine may have plugins of its own.
+    patient
+        .node
+        .run("for dir in /opt/cni /usr/lib/cni /usr/libexec/cni; do [ ! -d $dir ] || mount -t tmpfs none $dir; done");
     // Another host's is not this one's.
     let _stranger = containerd(&Host::new("other"), &conf, &bin);
     let blind = examine(&format!("--cni-conf-dir {conf}"));
@@ -80,6 +84,11 @@ fn binaries_are_looked_for_in_the_folders_that_the_running_containerd_uses() {
         fs::remove_file(plugin(name)).unwrap();
     }
     examine("").finds(&["binaries"], &[&format!("containerd finds no loopback, tortie-ipam in {bin}"), "restart"]);
+    patient.installer.install();
+    fs::remove_file(plugin("loopback")).unwrap();
+    fs::write(plugin("loopback"), "").unwrap();
+    examine("").finds(&["binaries"], &["loopback is empty"]);
+    fs::remove_file(plugin("loopback")).unwrap();
     patient.installer.install();
     fs::set_permissions(plugin("tortie"), fs::Permissions::from_mode(0o644)).unwrap();
     patient.node.run(&examine("").finds(&["binaries"], &["tortie is not executable"]));

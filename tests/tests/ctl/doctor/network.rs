@@ -98,8 +98,12 @@ fn a_firewall_that_drops_forwarded_packets_is_found_with_a_fix_that_works() {
     node.run("iptables-nft -P FORWARD DROP");
     mend(pair.a.examine().finds(&["forwarding", "agent"], &["the FORWARD chain of iptables-nft"]));
     assert!(near.pings(remote));
-    node.run("echo 0 >/proc/sys/net/ipv4/ip_forward");
-    pair.a.examine().finds(&["forwarding", "agent"], &["IPv4 forwarding is off", "net.ipv4.ip_forward=1"]);
+    node.run("iptables-legacy -P FORWARD DROP");
+    mend(pair.a.examine().finds(&["forwarding", "agent"], &["legacy"]));
+    assert!(near.pings(remote));
+    node.run("cd /proc/sys/net; echo 0 >ipv4/ip_forward; echo 0 >ipv6/conf/all/forwarding");
+    let words = ["IPv4 forwarding is off", "net.ipv4.ip_forward=1", "IPv6 forwarding is off"];
+    pair.a.examine().finds(&["forwarding", "agent"], &words);
 }
 
 #[test]
@@ -121,4 +125,27 @@ fn a_datastore_that_is_locked_or_cut_off_is_found_and_what_needs_it_is_left_unch
     let report = patient.doctor("-o json --request-timeout 500ms");
     report.finds(&["datastore"], &[&pair.etcd.address(0).to_string()]);
     assert!(["routes", "pool-space"].iter().all(|check| report.checks("unchecked").contains(*check)));
+}
+
+#[test]
+fn another_plugin_that_still_runs_a_corrupt_object_and_a_silent_agent_are_found() {
+    let mut pair = Pair::new(&[]);
+    let node = pair.a.node.clone();
+    // Only its name is looked at.
+    node.run("cp /bin/sleep /var/lib/flanneld; ip link add flannel.1 type vxlan id 1 dstport 8472");
+    let mut command = node.command("sh");
+    command.args(["-c", "exec /var/lib/flanneld 600"]);
+    let flanneld = node.spawn(command);
+    wait_until("flanneld to be seen", || pair.a.examine().stdout.contains("flannel is still running"));
+    drop(flanneld);
+    node.run("ip link delete flannel.1");
+
+    pair.a.agent = None;
+    let socket = node.path("/var/lib/tortie/agent.sock");
+    fs::remove_file(&socket).unwrap();
+    let _deaf = node.enter(|| std::os::unix::net::UnixListener::bind("/var/lib/tortie/agent.sock").unwrap());
+    pair.etcd.put("/calico/ipam/v2/assignment/ipv4/block/10.9.0.0-26", "{");
+    let report = pair.a.doctor("-o json --request-timeout 3s");
+    report.finds(&["agent", "datastore"], &["gave no answer"]);
+    report.finds(&["datastore", "agent"], &["block 10.9.0.0/26 is corrupt"]);
 }

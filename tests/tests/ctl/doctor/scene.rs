@@ -81,7 +81,7 @@ impl Pair {
             patient
         });
         let mut pair = Self { a, b, etcd, network };
-        [&mut pair.a, &mut pair.b].map(|patient| patient.agent.as_mut().unwrap().wait_until_ready());
+        [&mut pair.a, &mut pair.b].into_iter().for_each(|patient| patient.agent.as_mut().unwrap().wait_until_ready());
         for patient in [&pair.a, &pair.b] {
             let routes = || patient.node.routes().into_iter().filter(|route| route.ends_with(".tortie")).count();
             wait_until("routes between the nodes", || routes() >= 2);

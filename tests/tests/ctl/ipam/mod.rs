@@ -1,1 +1,4 @@
+//! `ipam` and `endpoint`.
 
+mod check;
+mod looking;

@@ -8,7 +8,8 @@ use std::os::unix::process::CommandExt;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
-use tortie_tests::{Call, Host};
+
+use crate::{Call, Host};
 
 #[expect(unsafe_code)]
 pub fn peak_kib(host: &Host, call: &Call) -> u64 {

@@ -1,0 +1,5 @@
+//! `tortiectl` in large clusters.
+
+mod crowd;
+pub mod ipam;
+pub mod migrate;
