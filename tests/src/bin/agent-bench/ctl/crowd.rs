@@ -1,13 +1,15 @@
 //! A large cluster that exists only as stored objects: nodes of 100 pods, in two blocks each.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
-use tortie_tests::{Call, Site, User, binary, merged, run, run_with_input};
+use tortie_tests::{ApiServer, Call, Site, User, binary, run, run_with_input};
 
 const PODS_A_BLOCK: u32 = 50;
 const BLOCK: u32 = 64;
 const PODS: &str = "/api/v1/namespaces/default/pods";
+const STORED_PODS: &str = "/registry/pods/default";
 
 pub struct Crowd {
     pub nodes: u32,
@@ -44,35 +46,42 @@ impl Crowd {
         assert_eq!(handles.split_whitespace().count(), self.addresses() as usize);
     }
 
-    /// Copies of one real Pod, put straight into the API server's etcd. Through the API it would take many minutes.
+    /// Copies of real Pods, put straight into the API server's etcd. Through the API it would take many minutes.
     pub fn create_pods(&self, site: &Site) {
-        let (api, container) =
-            (site.api(), json!({"name": "main", "image": "shop/checkout:1.4.2", "ports": [{"containerPort": 80}]}));
-        let metadata = json!({"name": "model", "labels": {"app": "checkout", "pod-template-hash": "7d9f8c6b5d"}});
-        let model = api.must("POST", PODS, &json!({"metadata": metadata, "spec": {"containers": [container]}}));
-        api.must("DELETE", &format!("{PODS}/model"), &Value::Null);
-        let put = |index: u32, ordinal: u32| {
-            let (address, name) = (address_of(index, ordinal), pod_name(index, ordinal));
-            let pod = merged(
-                &model,
-                json!({
-                    "metadata": {"name": name, "resourceVersion": null},
-                    "spec": {"nodeName": node_of(index)},
-                    "status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]},
-                }),
-            );
-            format!("put /registry/pods/default/{name} {}\n", json!(pod.to_string()))
+        let (api, mut models) = (site.api(), BTreeMap::new());
+        // Protobuf counts each string's bytes, so a copy needs a model whose address is as long as its own.
+        let mut put = |index: u32, ordinal: u32| {
+            let own = [pod_name(index, ordinal), node_of(index), address_of(index, ordinal).to_string()];
+            let (theirs, stored) = models.entry(own[2].len()).or_insert_with(|| (own.clone(), stored_pod(api, &own)));
+            let copy = theirs.iter().zip(&own).fold(stored.clone(), |text, (old, new)| text.replace(old, new));
+            format!("put {STORED_PODS}/{} \"{copy}\"\n", own[0])
         };
         for node in 0..self.nodes {
-            let puts =
-                [2 * node, 2 * node + 1].map(|index| (0..PODS_A_BLOCK).map(|it| put(index, it)).collect::<String>());
-            run_with_input(api.etcd().etcdctl().arg("txn"), format!("\n{}\n\n", puts.concat()));
+            let pods =
+                [2 * node, 2 * node + 1].into_iter().flat_map(|index| (0..PODS_A_BLOCK).map(move |it| (index, it)));
+            let puts: String = pods.map(|(index, ordinal)| put(index, ordinal)).collect();
+            run_with_input(api.etcd().etcdctl().arg("txn"), format!("\n{puts}\n\n"));
         }
     }
 }
 
+/// Creates a running Pod, and returns what the API server has stored, escaped for etcdctl.
+fn stored_pod(api: &ApiServer, [name, node, address]: &[String; 3]) -> String {
+    let container = json!({"name": "main", "image": "shop/checkout:1.4.2", "ports": [{"containerPort": 80}]});
+    let metadata = json!({"name": name, "labels": {"app": "checkout", "pod-template-hash": "7d9f8c6b5d"}});
+    api.must("POST", PODS, &json!({"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}}));
+    let status = json!({"status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}});
+    api.must("PATCH", &format!("{PODS}/{name}/status"), &status);
+    let (_, bytes) = api.etcd().list(&format!("{STORED_PODS}/{name}")).pop_first().unwrap();
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    bytes
+        .into_iter()
+        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("\\{byte:03o}") })
+        .collect()
+}
+
 fn node_of(block: u32) -> String {
-    format!("other-{}", block / 2)
+    format!("other-{:03}", block / 2)
 }
 
 fn address_of(block: u32, ordinal: u32) -> Ipv4Addr {
