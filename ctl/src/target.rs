@@ -74,6 +74,11 @@ pub fn parse_protocol(text: &str) -> Result<Protocol, &'static str> {
     text.to_ascii_uppercase().parse().or(Err("the protocol is tcp, udp or sctp"))
 }
 
+/// The address in `10.0.0.7/24`, as the datastore has a node's or an endpoint's.
+pub fn host_of(text: &str) -> Option<IpAddr> {
+    text.split('/').next()?.trim().parse().ok()
+}
+
 pub fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
 }

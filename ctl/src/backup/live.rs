@@ -9,12 +9,13 @@ use tortie_attachments::{Datastore as Named, Folder, Loaded, StateDir};
 use tortie_bookkeeping::boot_id;
 use tortie_datastore::model::Endpoint;
 use tortie_datastore::{Entry, Key, Revision, Store};
-use tortie_ipam::{Allocation, Holder, PodName, Pool, Rebooked, Release, block_owners, enclosing, parse_cidr, rebook};
+use tortie_ipam::{Allocation, Holder, PodName, Pool, Rebooked, Release, block_owners, enclosing, rebook};
 
 use crate::cluster::{Cluster, Install, PodFacts};
 use crate::error::{Error, Result};
 use crate::output::Progress;
 use crate::snapshot::Snapshot;
+use crate::target::host_of;
 
 /// As a boot id it is no node's, so the node frees the address once no interface has it.
 const RESTORED: &str = "restored";
@@ -82,7 +83,7 @@ impl Live {
         let booked = Booked::of(wanted);
         let reused: BTreeSet<IpAddr> = self.unbooked.iter().map(|it| it.release.address).collect();
         let is_stale = |Endpoint { spec, .. }: Endpoint| {
-            let mut addresses = spec.ip_networks.iter().filter_map(|text| Some(parse_cidr(text)?.ip()));
+            let mut addresses = spec.ip_networks.iter().filter_map(|text| host_of(text));
             addresses.any(|address| match booked.holders.get(&address) {
                 Some((handle, _)) => reused.contains(&address) || !handle.ends_with(&spec.container_id),
                 None => booked.blocks.iter().any(|block| block.contains(address)),

@@ -9,12 +9,12 @@ use tortie_bookkeeping::DEFAULT_LINK_PREFIX;
 use tortie_connect::DatastoreType;
 use tortie_datastore::model::{Endpoint, Labels};
 use tortie_datastore::{Detail, Key, Scope, Store};
-use tortie_ipam::parse_cidr;
 
 use crate::cluster::{self, PodFacts};
 use crate::error::{Answer, Error, Result};
 use crate::ipam::booking::pod_name;
 use crate::output::{Format, Progress, Table, notice};
+use crate::target::host_of;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -87,7 +87,7 @@ impl Row {
     fn of_stored(namespace: &str, Endpoint { spec, .. }: Endpoint) -> Self {
         Self {
             namespace: namespace.to_owned(),
-            addresses: spec.ip_networks.iter().filter_map(|text| Some(parse_cidr(text)?.ip())).collect(),
+            addresses: spec.ip_networks.iter().filter_map(|text| host_of(text)).collect(),
             pod: spec.pod,
             container_id: spec.container_id,
             node: spec.node,
@@ -99,7 +99,7 @@ impl Row {
     /// On Kubernetes a pod is its own endpoint. The plugin annotates it before the kubelet reports, and DEL blanks that.
     fn of_pod(name: &str, pod: PodFacts, annotations: &Labels) -> Option<Self> {
         let addresses = match annotations.get("podIPs") {
-            Some(list) => list.split(',').filter_map(|text| Some(parse_cidr(text)?.ip())).collect(),
+            Some(list) => list.split(',').filter_map(host_of).collect(),
             None => pod.addresses.clone(),
         };
         let container_id = annotations.get("containerID").cloned().unwrap_or_default();

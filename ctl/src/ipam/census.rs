@@ -9,12 +9,13 @@ use ipnetwork::IpNetwork;
 use tortie_connect::DatastoreType;
 use tortie_datastore::model::{Endpoint, Node};
 use tortie_datastore::{Detail, Entry, Error as StoreError, Key, Scope, Store};
-use tortie_ipam::{Pool, block_node, is_locked, parse_cidr};
+use tortie_ipam::{Pool, block_node, is_locked};
 
 use super::booking::{Booking, each_block};
 use super::here::{Here, Life};
 use crate::cluster::{Cluster, Datastore, NodeFacts, PodFacts};
 use crate::error::Result;
+use crate::target::host_of;
 
 const READS_AT_ONCE: usize = 32;
 /// Beyond this, a list is cheaper than reading each.
@@ -201,6 +202,6 @@ fn note_endpoint(pods: &mut HashMap<String, PodFacts>, entry: &Entry) {
     let spec = stored.value.spec;
     let name = if spec.pod.is_empty() { spec.container_id } else { format!("{namespace}/{}", spec.pod) };
     let pod = pods.entry(name).or_default();
-    pod.addresses.extend(spec.ip_networks.iter().filter_map(|text| Some(parse_cidr(text)?.ip())));
+    pod.addresses.extend(spec.ip_networks.iter().filter_map(|text| host_of(text)));
     pod.node = spec.node;
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use tortie_datastore::model::Node;
-use tortie_ipam::{block_node, block_owners, parse_cidr};
+use tortie_ipam::{block_node, block_owners};
 
 use super::Snapshot;
 use crate::error::{Error, Result};
+use crate::target::host_of;
 
 /// `OLD=NEW`, as typed.
 pub type Pairing = (String, String);
@@ -90,7 +91,7 @@ impl Names {
 fn addresses_of(node: &Node) -> BTreeSet<IpAddr> {
     let published = node.spec.bgp.iter().flat_map(|bgp| bgp.ipv4_address.iter().chain(&bgp.ipv6_address));
     let internal = node.spec.addresses.iter().filter(|it| it.kind == "InternalIP").map(|it| &it.address);
-    published.chain(internal).filter_map(|text| Some(parse_cidr(text)?.ip())).collect()
+    published.chain(internal).filter_map(|text| host_of(text)).collect()
 }
 
 #[cfg(test)]

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use tortie_datastore::Key;
 use tortie_datastore::model::{Labels, Node};
-use tortie_ipam::{Encapsulation, Pool, parse_cidr};
+use tortie_ipam::{Encapsulation, Pool};
 
 use crate::cluster::Install;
 use crate::output::some_of;
+use crate::target::host_of;
 
 /// The chart's. A pod's addresses, and portmap's rules for it, are found by the network's name.
 const NETWORK: &str = Install::NETWORK;
@@ -208,7 +209,7 @@ impl Facts {
 }
 
 fn publishes_other_address(node: &Node) -> bool {
-    let address = |text: &str| parse_cidr(text).map(|cidr| cidr.ip()).filter(std::net::IpAddr::is_ipv4);
+    let address = |text: &str| host_of(text).filter(std::net::IpAddr::is_ipv4);
     let published = node.spec.bgp.as_ref().and_then(|bgp| address(bgp.ipv4_address.as_ref()?));
     let mut internal = node.spec.addresses.iter().filter(|it| it.kind == "InternalIP");
     published.zip(internal.find_map(|it| address(&it.address))).is_some_and(|(published, own)| published != own)
@@ -227,6 +228,15 @@ mod tests {
         };
         assert_eq!(["true", " True", "1", "y"].map(|value| blockers("Felix_BPFEnabled", value)), [1; 4]);
         assert_eq!(["false", "FALSE ", "0", "", "none"].map(|value| blockers("FELIX_BPFENABLED", value)), [0; 5]);
+    }
+
+    #[test]
+    fn a_published_address_is_compared_without_its_prefix() {
+        let moves = |published: &str| {
+            let spec = json!({"bgp": {"ipv4Address": published}, "addresses": [{"type": "InternalIP", "address": "192.0.2.7"}]});
+            publishes_other_address(&Node::new("a", serde_json::from_value(spec).unwrap()))
+        };
+        assert_eq!(["192.0.2.7/24", "192.0.2.8/24"].map(moves), [false, true]);
     }
 
     #[test]
