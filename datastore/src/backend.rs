@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use ipnetwork::IpNetwork;
 use serde_json::Value;
 
 use crate::{Error, Event, Key, Scope};
@@ -75,6 +76,16 @@ pub trait Backend: Send + Sync {
     /// etcd applies all or none. Elsewhere an error or a crash can leave any prefix applied, so callers order their
     /// writes so that every prefix is safe. Rewriting an object unchanged need not change its revision.
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error>;
+
+    /// Whether [`Self::blocks_in`] is worth asking.
+    fn reads_windows(&self) -> bool {
+        false
+    }
+
+    /// The blocks that start in a window of up to 4,096 addresses. `None` if it would take a list of all to tell.
+    async fn blocks_in(&self, _window: IpNetwork) -> Result<Option<Vec<IpNetwork>>, Error> {
+        Ok(None)
+    }
 
     /// See [`crate::Store::watch`].
     fn watch(&self, _scope: Scope) -> BoxStream<'static, Event<Key, Entry>> {

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
+use ipnetwork::IpNetwork;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -101,6 +102,16 @@ impl Store {
     /// Reads a list a page at a time.
     pub fn scan(&self, scope: Scope, detail: Detail) -> Scan<'_> {
         Scan { store: self, scope, detail, from: None, finished: false }
+    }
+
+    /// See [`Backend::reads_windows`].
+    pub fn reads_windows(&self) -> bool {
+        self.backend.reads_windows()
+    }
+
+    /// See [`Backend::blocks_in`].
+    pub async fn blocks_in(&self, window: IpNetwork) -> Result<Option<Vec<IpNetwork>>, Error> {
+        self.backend.blocks_in(window).await
     }
 
     /// Lists a scope and then follows it, for as long as the stream is kept. The stream never ends: after a failure it

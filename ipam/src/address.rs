@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnetwork::IpNetwork;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Family {
     V4,
     V6,
@@ -101,6 +102,13 @@ impl AddressSet {
         let mut holes: Vec<(u128, u128)> = ours.map(span).collect();
         holes.sort_unstable();
         self.spans = self.spans.iter().flat_map(|whole| cut(*whole, &holes)).collect();
+    }
+
+    /// The members in a network of the same family.
+    pub fn within(&self, cidr: IpNetwork) -> Self {
+        let (low, high) = span(cidr);
+        let spans = self.spans.iter().map(|(first, last)| (low.max(*first), high.min(*last)));
+        Self { family: self.family, spans: spans.filter(|(first, last)| first <= last).collect() }
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {

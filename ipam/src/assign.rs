@@ -15,6 +15,7 @@ use crate::fence::{self, Admission};
 use crate::handle::HandleEdit;
 use crate::need::Backing;
 use crate::own::OwnBlocks;
+use crate::plea::plead;
 use crate::retry::Retry;
 use crate::search::Find;
 use crate::survey::{self, Affinities};
@@ -228,8 +229,7 @@ impl<'a, H: Host> Assignment<'a, H> {
         let sources = &mut self.needs[index].sources;
         sources.retain(|source| source.pool != name);
         if sources.is_empty() {
-            let reason = "it has just been disabled, shrunk or deleted; try again".to_owned();
-            return Err(Error::UnusablePool { name, reason });
+            return Err(fence::just_closed(name));
         }
         Ok(Choice::ReadAgain)
     }
@@ -265,6 +265,7 @@ impl<'a, H: Host> Assignment<'a, H> {
                 claim::resume(store, node, &stored, own.affinities.get(&stored.value.cidr)).await?;
             }
             Find::Idle(stored) => claim::evict(store, &stored).await?,
+            Find::Reserved(blocks, refusal) => plead(store, &blocks).await?.then_some(()).ok_or(*refusal)?,
             Find::Borrowable(stored) => {
                 // An earlier need may already have taken from this block, in the copy that will be written.
                 let lender = own.blocks.found.entry(stored.value.cidr).or_insert(stored);
@@ -279,13 +280,12 @@ impl<'a, H: Host> Assignment<'a, H> {
         let found = &mut own.blocks.found.get_mut(&cidr).ok_or_else(gone)?.value;
         let owner = self.holder.owner(Timestamp::now(), self.host.routes_addresses());
         let release = block::take(found, address, owner).ok_or_else(gone)?.release();
-        let source = self.needs[index].sources.iter().find(|source| source.usable.contains(address));
         let borrowed = block::node(found) != Some(&self.holder.node);
-        Ok(Lease { release, pool: source.map_or(cidr, |source| source.cidr), borrowed })
+        Ok(Lease { release, pool: self.needs[index].pool_of(address, cidr), borrowed })
     }
 }
 
-fn block_writes(own: &mut OwnBlocks<'_>, changed: &BTreeSet<IpNetwork>) -> Vec<Write> {
+pub(crate) fn block_writes(own: &mut OwnBlocks<'_>, changed: &BTreeSet<IpNetwork>) -> Vec<Write> {
     let to_write = own.blocks.found.values_mut().filter(|stored| changed.contains(&stored.value.cidr));
     to_write
         .map(|stored| {

@@ -11,8 +11,8 @@ use tortie_datastore::model::Block;
 use tortie_datastore::{Error as StoreError, Key, Store, Stored};
 
 use crate::need::Backing;
-use crate::search::overlaps_another;
 use crate::survey::parse_affinity;
+use crate::vacancy::overlaps_another;
 use crate::{Error, Need, Pool, block, claim};
 
 #[derive(PartialEq)]
@@ -41,6 +41,10 @@ pub(crate) async fn admit(
         claim::evict(store, stored).await?;
     }
     Ok(closed.map_or(if overlaps { Admission::Evicted } else { Admission::Open }, Admission::PoolClosed))
+}
+
+pub(crate) fn just_closed(pool: String) -> Error {
+    Error::UnusablePool { name: pool, reason: "it has just been disabled, shrunk or deleted; try again".to_owned() }
 }
 
 /// The pool that the address was to come from, if it no longer offers it.

@@ -48,6 +48,20 @@ impl HandleEdit {
         }
     }
 
+    /// For the reserve's handle, which would otherwise be written with every pod.
+    pub fn raise(&mut self, cidr: IpNetwork, block: Option<&Block>) {
+        if self.value.block.get(&cidr.to_string()).is_none_or(|listed| *listed < self.count(block)) {
+            self.recount(cidr, block);
+        }
+    }
+
+    /// The same.
+    pub fn drop_if_unused(&mut self, cidr: IpNetwork, block: &Block) {
+        if self.count(Some(block)) == 0 {
+            self.recount(cidr, Some(block));
+        }
+    }
+
     fn count(&self, block: Option<&Block>) -> u64 {
         block.into_iter().flat_map(block::owners).filter(|(_, owner)| owner.handle() == Some(&self.id)).count() as u64
     }

@@ -17,6 +17,20 @@ const ATTEMPT: usize = 3;
 const WIRING: usize = 4;
 const ROUTED: &str = "routed";
 
+/// A reserve's `type`. Calico's collector knows no such type, and leaves the address alone.
+const RESERVE: &str = "tortieReserve";
+const RESERVE_HANDLE_PREFIX: &str = "tortie-reserve-";
+/// A reserve's network and interface. No real one has that name.
+const NONE: &str = "/";
+/// Leaves room for the prefix in a Kubernetes name. Nodes may share a handle, as its counts are by block.
+const LONGEST_NODE_IN_HANDLE: usize = 200;
+/// Set on a reserve by an ADD that has found no other address.
+pub(crate) const WANTED: &str = "tortie/wanted";
+
+pub(crate) fn is_reserve(owner: &Owner) -> bool {
+    owner.attribute("type") == Some(RESERVE)
+}
+
 fn fact(owner: &Owner, position: usize) -> Option<&str> {
     owner.attribute(OURS)?.split(' ').nth(position)
 }
@@ -52,8 +66,19 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// A node's agent, for one addition to its reserve. `attempt` must be unique to that.
+    pub fn reserve(node: &str, boot_id: &str, attempt: String) -> Self {
+        let (network, interface, node, boot_id) =
+            (NONE.to_owned(), NONE.to_owned(), node.to_owned(), boot_id.to_owned());
+        Self { network, container_id: String::new(), interface, node, pod: None, boot_id, attempt }
+    }
+
     pub fn handle(&self) -> String {
-        handle_id(&self.network, &self.container_id)
+        if self.network != NONE {
+            return handle_id(&self.network, &self.container_id);
+        }
+        let node: String = self.node.chars().take(LONGEST_NODE_IN_HANDLE).collect();
+        format!("{RESERVE_HANDLE_PREFIX}{}", node.trim_end_matches(['.', '-']))
     }
 
     /// Whether `owner` was on this node, before it last booted.
@@ -67,7 +92,8 @@ impl Holder {
         let ours = facts.into_iter().chain(is_routed.then_some(ROUTED)).collect::<Vec<&str>>().join(" ");
         let always = [("node", &self.node), ("timestamp", &timestamp), (OURS, &ours)];
         let pod = self.pod.iter().flat_map(|pod| [("namespace", &pod.namespace), ("pod", &pod.name)]);
-        let secondary: Labels = always.into_iter().chain(pod).map(|(k, v)| (k.to_owned(), v.clone())).collect();
+        let mut secondary: Labels = always.into_iter().chain(pod).map(|(k, v)| (k.to_owned(), v.clone())).collect();
+        secondary.extend((self.network == NONE).then(|| ("type".to_owned(), RESERVE.to_owned())));
         Owner { handle_id: Some(self.handle()), secondary, ..Owner::default() }
     }
 }
@@ -84,6 +110,24 @@ pub struct Release {
     /// Absent, like `attempt`, where Calico made the allocation.
     pub interface: Option<String>,
     pub attempt: Option<String>,
+}
+
+impl Release {
+    pub fn is_reserve(&self) -> bool {
+        self.interface.as_deref() == Some(NONE)
+    }
+
+    /// The allocation that this one of a reserve becomes, when it is [booked to its pod](crate::hand_over).
+    pub fn handed_to(&self, holder: &Holder) -> Self {
+        Self {
+            // The block has been written since the reserve took the address, so this is not ahead of it.
+            stamp: self.stamp.wrapping_add(1),
+            handle: holder.handle(),
+            interface: Some(holder.interface.clone()),
+            attempt: Some(holder.attempt.clone()),
+            ..*self
+        }
+    }
 }
 
 /// An address that a block records as taken.
@@ -134,6 +178,16 @@ impl Allocation {
         fact(&self.owner, WIRING) == Some(ROUTED)
     }
 
+    /// Whether it is in the reserve of its node's agent, which may have handed it out a moment ago.
+    pub fn is_reserve(&self) -> bool {
+        is_reserve(&self.owner)
+    }
+
+    /// Whether an ADD has asked for that reserve to be given back.
+    pub fn is_wanted(&self) -> bool {
+        self.owner.attribute(WANTED).is_some()
+    }
+
     /// The network and the container that hold the address, where a container does and that is beyond doubt.
     pub fn container(&self) -> Option<(&str, &str)> {
         let handle = self.owner.handle()?;
@@ -149,6 +203,7 @@ impl Allocation {
 
     pub fn describe_holder(&self) -> String {
         let who = match (self.pod(), self.owner.handle()) {
+            _ if self.is_reserve() => "the reserve".to_owned(),
             (Some(pod), handle) => format!("pod {pod} (handle {:?})", handle.unwrap_or_default()),
             (None, Some(handle)) => format!("handle {handle:?}"),
             (None, None) => "an unnamed holder, or is cooling down".to_owned(),

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
+use serde::{Deserialize, Serialize};
 use tortie_datastore::model::Labels;
 
 use crate::address::{AddressSet, number, span};
@@ -11,14 +12,14 @@ use crate::provision::{enclosing_pool, name_for};
 use crate::{Error, Family, PoolUse, Survey, parse_cidr};
 
 /// A request for one address.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
     pub origin: Origin,
     /// Exactly this one.
     pub fixed: Option<IpAddr>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
     /// The pools named, by name or CIDR; with none named, those that select the node and the namespace.
     Pools {
@@ -29,7 +30,7 @@ pub enum Origin {
 }
 
 /// One of host-local's ranges.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Range {
     pub subnet: IpNetwork,
@@ -88,7 +89,28 @@ pub(crate) struct Audience<'a> {
 }
 
 impl Need {
-    pub(crate) fn touches(&self, block: IpNetwork) -> bool {
+    /// A need for each pool or range in turn, up to the first whose pool has yet to be created.
+    pub fn split(&self) -> impl Iterator<Item = Self> {
+        let existing = self.sources.iter().take_while(|source| !matches!(source.backing, Backing::ToCreate(_)));
+        existing.map(|source| Self { sources: vec![source.clone()], fixed: self.fixed })
+    }
+
+    /// The CIDR of its first pool, or the pod CIDR that stands in for one.
+    pub fn first_pool(&self) -> Option<IpNetwork> {
+        self.sources.first().map(|source| source.cidr)
+    }
+
+    /// How many addresses would meet it, free or not.
+    pub fn size(&self) -> u128 {
+        self.sources.iter().fold(0, |sum: u128, source| sum.saturating_add(source.usable.size()))
+    }
+
+    pub(crate) fn pool_of(&self, address: IpAddr, block: IpNetwork) -> IpNetwork {
+        self.sources.iter().find(|source| source.usable.contains(address)).map_or(block, |source| source.cidr)
+    }
+
+    /// Whether any of these addresses would meet it.
+    pub fn touches(&self, block: IpNetwork) -> bool {
         self.sources.iter().any(|source| source.usable.touches(block))
     }
 

@@ -44,7 +44,7 @@ impl<'a> OwnBlocks<'a> {
         Ok(self.repair_affinities(store, needs).await? || self.reclaim_earlier_boots(store, host).await?)
     }
 
-    async fn repair_affinities(&self, store: &Store, needs: &[Need]) -> Result<bool, Error> {
+    pub async fn repair_affinities(&self, store: &Store, needs: &[Need]) -> Result<bool, Error> {
         let mut wrote = false;
         for (cidr, affinity) in self.affinities.iter().filter(|(cidr, _)| !self.blocks.corrupt.contains_key(cidr)) {
             if !needs.iter().any(|need| need.touches(*cidr)) {

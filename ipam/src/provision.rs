@@ -1,6 +1,7 @@
 //! Creating the pool that a config or an installer names.
 
 use ipnetwork::IpNetwork;
+use serde::{Deserialize, Serialize};
 use tortie_datastore::model::{self, PoolSpec};
 use tortie_datastore::{Detail, Error as StoreError, Key, Scope, Store, Stored, Write};
 
@@ -11,7 +12,7 @@ use crate::{Error, Family};
 pub(crate) const NAME_PREFIX: &str = "tortie-";
 
 /// What a new pool is for, which decides its settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PoolUse {
     /// Routed pods: open to every network, with VXLAN between nodes and outgoing NAT.

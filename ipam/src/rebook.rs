@@ -12,7 +12,7 @@ use crate::address::overlap;
 use crate::handle::HandleEdit;
 use crate::query::Blocks;
 use crate::retry::Retry;
-use crate::search::existing_blocks;
+use crate::vacancy::blocks_around;
 use crate::{Allocation, Error, Holder, Release, block, claim, survey};
 
 /// The allocations in a node's own blocks and in some others, read afresh.
@@ -87,7 +87,7 @@ pub async fn rebook(
 /// Returns nothing once the block is back.
 async fn recreate_block(store: &Store, holder: &Holder, release: &Release) -> Result<Option<Rebooked>, Error> {
     let (address, cidr) = (release.address, release.block);
-    let mut in_the_way: BTreeSet<IpNetwork> = existing_blocks(store).await?.into_iter().collect();
+    let mut in_the_way: BTreeSet<IpNetwork> = blocks_around(store, address).await?.into_iter().collect();
     in_the_way.retain(|other| *other != cidr && overlap(*other, cidr));
     let Some(other) = in_the_way.first().copied() else {
         let affinities = survey::affinities(store, &holder.node).await?;

@@ -1,6 +1,5 @@
-//! Looking beyond a node's own blocks. These are the only reads that grow with the cluster.
+//! Looking beyond a node's own blocks. Once none is unclaimed, this reads them all.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
@@ -8,9 +7,14 @@ use jiff::Timestamp;
 use tortie_datastore::model::Block;
 use tortie_datastore::{Detail, Error as StoreError, Key, Scope, Store, Stored};
 
-use crate::address::{enclosing, overlap, span};
+use crate::address::enclosing;
 use crate::need::Source;
+use crate::plea::reserved_in;
+use crate::vacancy::blocks_around;
 use crate::{Error, Need, block};
+
+/// Each is read again and again while its agent is waited for.
+const MOST_PLEAS: usize = 8;
 
 /// Where an address is to be had.
 pub(crate) enum Find {
@@ -20,6 +24,8 @@ pub(crate) enum Find {
     /// Empty, so it can be taken over.
     Idle(Stored<Block>),
     Borrowable(Stored<Block>),
+    /// There is none, unless agents give back what they keep in these blocks. If they do not, this is the error.
+    Reserved(Vec<Stored<Block>>, Box<Error>),
 }
 
 pub(crate) struct Searcher<'a> {
@@ -44,23 +50,12 @@ impl Searcher<'_> {
         }
     }
 
-    pub async fn search_unclaimed(&self, store: &Store, need: &Need) -> Result<Option<IpNetwork>, StoreError> {
-        if self.claims_barred.is_some() {
-            return Ok(None);
-        }
-        Ok(self.unclaimed_among(need, &existing_blocks(store).await?))
-    }
-
-    pub fn unclaimed_among(&self, need: &Need, existing: &[IpNetwork]) -> Option<IpNetwork> {
-        need.sources.iter().find_map(|source| self.unclaimed_block(source, existing))
-    }
-
     async fn search_fixed(&self, store: &Store, source: &Source, address: IpAddr) -> Result<Find, Error> {
         let refuse = |reason: String| Error::Unassignable { address, reason };
         let aligned = enclosing(address, source.block_size).unwrap_or(address.into());
         let mut found = store.get::<Block>(&Key::Block(aligned)).await?;
         if found.is_none() {
-            let existing = existing_blocks(store).await?;
+            let existing = blocks_around(store, address).await?;
             let Some(cidr) = existing.iter().find(|cidr| cidr.contains(address)) else {
                 let unclaimed = self.unclaimed_block(source, &existing).map(Find::Unclaimed);
                 return unclaimed.ok_or_else(|| refuse(format!("{aligned} overlaps an older block; ask for another")));
@@ -69,55 +64,59 @@ impl Searcher<'_> {
         }
         let stored = found.ok_or(StoreError::Conflict(Key::Block(aligned)))?;
         if block::free(&stored.value, &source.usable).next().is_none() {
-            return Err(match block::allocation(&stored.value, address) {
+            let refusal = match block::allocation(&stored.value, address) {
                 Some(allocation) => Error::Taken { address, allocation: Some(Box::new(allocation)) },
                 None => refuse("its block does not list it as free; ask for another".to_owned()),
-            });
+            };
+            return self.plea_or(refusal, stored, source);
         }
         match self.verdict(&stored.value, Timestamp::now()) {
             Verdict::Own => Ok(Find::Forgotten(stored)),
             Verdict::TakeOver => Ok(Find::Idle(stored)),
             Verdict::Borrow => Ok(Find::Borrowable(stored)),
-            Verdict::Withheld => Err(refuse(format!(
-                "its block belongs to {:?} and may not be borrowed from; run the pod there, or turn strictAffinity off",
-                stored.value.affinity.unwrap_or_default()
-            ))),
-        }
-    }
-
-    fn unclaimed_block(&self, source: &Source, existing: &[IpNetwork]) -> Option<IpNetwork> {
-        // A block left from another block size rules out every new block that it touches.
-        let widened = existing.iter().filter_map(|old| enclosing(old.ip(), old.prefix().min(source.block_size)));
-        let mut open = source.usable.clone();
-        open.remove(widened);
-        enclosing(open.first_from(self.start(source, existing))?, source.block_size)
-    }
-
-    /// A node's blocks follow one another, the first node starts at the bottom, and the others spread out.
-    fn start(&self, source: &Source, existing: &[IpNetwork]) -> u128 {
-        let (first, last) = span(source.cidr);
-        let in_pool = |cidr: &&IpNetwork| overlap(**cidr, source.cidr);
-        let own = self.affine.iter().filter(in_pool).min_by_key(|cidr| existing.contains(cidr));
-        match own {
-            _ if self.scatter => fastrand::u128(first..=last),
-            Some(own) => span(*own).0,
-            None if !existing.iter().any(|cidr| in_pool(&cidr)) => first,
-            None => {
-                let mut hasher = DefaultHasher::new();
-                self.node.hash(&mut hasher);
-                fastrand::Rng::with_seed(hasher.finish()).u128(first..=last)
+            Verdict::Withheld => {
+                let reason = format!(
+                    "its block belongs to {:?} and may not be borrowed from; run the pod there, or turn strictAffinity off",
+                    stored.value.affinity.as_deref().unwrap_or_default()
+                );
+                self.plea_or(refuse(reason), stored, source)
             }
         }
     }
 
+    fn plea_or(&self, refusal: Error, stored: Stored<Block>, source: &Source) -> Result<Find, Error> {
+        if self.is_worth_a_plea(&stored.value, source) {
+            Ok(Find::Reserved(vec![stored], Box::new(refusal)))
+        } else {
+            Err(refusal)
+        }
+    }
+
+    /// Whether the block would have an address for us, were no agent keeping any.
+    fn is_worth_a_plea(&self, found: &Block, source: &Source) -> bool {
+        if reserved_in(found).next().is_none() {
+            return false;
+        }
+        let mut without = found.clone();
+        reserved_in(found).for_each(|held| _ = block::give_back(&mut without, &held.release()));
+        block::free(&without, &source.usable).next().is_some()
+            && !matches!(self.verdict(&without, Timestamp::now()), Verdict::Withheld)
+    }
+
     async fn search_existing(&self, store: &Store, need: &Need) -> Result<Find, Error> {
-        let mut tally = Tally { in_use: vec![0; need.sources.len()], corrupt: Vec::new(), withheld: false };
+        let mut tally =
+            Tally { in_use: vec![0; need.sources.len()], corrupt: Vec::new(), withheld: false, reserves: Vec::new() };
         let mut roomiest: Option<(usize, Stored<Block>)> = None;
         let mut scan = store.scan(Scope::Blocks, Detail::Values);
         while let Some(page) = scan.next_page().await? {
             for entry in page.iter().filter(|entry| matches!(entry.key, Key::Block(cidr) if need.touches(cidr))) {
                 let Ok(stored) = entry.parse::<Block>().map_err(|error| tally.corrupt.push(error)) else { continue };
                 tally.count(need, &stored.value);
+                if tally.reserves.len() < MOST_PLEAS
+                    && need.sources.iter().any(|it| self.is_worth_a_plea(&stored.value, it))
+                {
+                    tally.reserves.push(stored.clone());
+                }
                 let room = |source: &Source| block::free(&stored.value, &source.usable).count();
                 let Some(source) = need.sources.iter().find(|source| room(source) > 0) else { continue };
                 match self.verdict(&stored.value, Timestamp::now()) {
@@ -130,7 +129,11 @@ impl Searcher<'_> {
             }
         }
         tally.corrupt.iter().for_each(|error| log::warn!("{error}"));
-        roomiest.map(|(_, stored)| Find::Borrowable(stored)).ok_or_else(|| self.exhausted(need, &tally))
+        match (roomiest, self.exhausted(need, &tally)) {
+            (Some((_, stored)), _) => Ok(Find::Borrowable(stored)),
+            (None, refusal) if tally.reserves.is_empty() => Err(refusal),
+            (None, refusal) => Ok(Find::Reserved(tally.reserves, Box::new(refusal))),
+        }
     }
 
     /// What may be done with a block that has room.
@@ -156,8 +159,12 @@ impl Searcher<'_> {
             format!("pool {:?} ({}) has {in_use} of {usable} usable addresses in use", source.pool, source.cidr)
         };
         let pools = need.sources.iter().zip(&tally.in_use).map(describe);
-        let usage: Vec<String> = pools.chain(tally.corrupt.iter().take(3).map(StoreError::to_string)).collect();
+        let keepers = tally.reserves.iter().take(3).filter_map(|stored| reserved_in(&stored.value).next());
+        let keepers = keepers.map(|held| format!("some are in {}", held.describe_holder()));
+        let usage: Vec<String> =
+            pools.chain(keepers).chain(tally.corrupt.iter().take(3).map(StoreError::to_string)).collect();
         let fix = match self.claims_barred {
+            _ if !tally.reserves.is_empty() => "start that node's agent, which gives them back, or add a pool",
             Some(fix) => fix,
             None if tally.withheld && !self.may_borrow => {
                 "the rest are in other nodes' blocks: add a pool, or turn strictAffinity off"
@@ -180,6 +187,7 @@ struct Tally {
     in_use: Vec<usize>,
     corrupt: Vec<StoreError>,
     withheld: bool,
+    reserves: Vec<Stored<Block>>,
 }
 
 impl Tally {
@@ -188,19 +196,4 @@ impl Tally {
             *in_use += block::owners(found).filter(|(address, _)| source.usable.contains(*address)).count();
         }
     }
-}
-
-/// Compare-and-swap cannot see that blocks of two sizes overlap, as they may after a pool is re-created. Asking this
-/// between reading an unused block and first writing to it means that the later of any two sees the earlier.
-pub(crate) async fn overlaps_another(store: &Store, cidr: IpNetwork) -> Result<bool, StoreError> {
-    Ok(existing_blocks(store).await?.into_iter().any(|other| other != cidr && overlap(other, cidr)))
-}
-
-pub(crate) async fn existing_blocks(store: &Store) -> Result<Vec<IpNetwork>, StoreError> {
-    let mut cidrs = Vec::new();
-    let mut scan = store.scan(Scope::Blocks, Detail::Keys);
-    while let Some(page) = scan.next_page().await? {
-        cidrs.extend(page.iter().filter_map(|entry| if let Key::Block(cidr) = entry.key { Some(cidr) } else { None }));
-    }
-    Ok(cidrs)
 }

@@ -81,7 +81,12 @@ impl Survey {
             let stored = store.get::<Node>(&Key::Node(self.node.clone())).await?;
             node = stored.map(|stored| stored.value.metadata.labels).unwrap_or_default();
         }
-        let audience = Audience { node: &node, namespace };
+        self.needs_of(&node, demands, namespace)
+    }
+
+    /// The same, for a caller that knows the node's labels.
+    pub fn needs_of(&self, node: &Labels, demands: &[Demand], namespace: Option<&Labels>) -> Result<Vec<Need>, Error> {
+        let audience = Audience { node, namespace };
         demands.iter().map(|demand| need::resolve(self, demand, &audience)).collect()
     }
 }

@@ -12,6 +12,7 @@ use crate::address::AddressSet;
 use crate::fence::{self, Admission};
 use crate::handle::HandleEdit;
 use crate::need::Source;
+use crate::plea::plead;
 use crate::query::Blocks;
 use crate::retry::Retry;
 use crate::search::{Find, Searcher};
@@ -231,6 +232,7 @@ impl<'a> Round<'a> {
             Find::Unclaimed(cidr) => claim::claim(self.store, self.node, cidr, affinity(cidr)).await?,
             Find::Forgotten(own) => claim::resume(self.store, self.node, &own, affinity(own.value.cidr)).await?,
             Find::Idle(stored) => claim::evict(self.store, &stored).await?,
+            Find::Reserved(blocks, refusal) => plead(self.store, &blocks).await?.then_some(()).ok_or(*refusal)?,
             Find::Borrowable(stored) => return self.take_from(stored, need).await,
         }
         Ok(Step::ReadAgain)

@@ -13,7 +13,7 @@ pub struct Evidence {
     pub in_kubernetes: Option<bool>,
     /// This agent saw its Node go.
     pub was_seen_to_go: bool,
-    /// Only a node with a Node is given a tunnel address.
+    /// Only a node with a Node is given a tunnel address, or keeps a reserve.
     pub has_tunnel: bool,
     /// It has containers that are not pods.
     pub has_plain_containers: bool,
@@ -33,7 +33,7 @@ impl Evidence {
         let is_tunnel =
             |held: &Allocation| held.owner.attribute("type").is_some_and(|it| it.ends_with("TunnelAddress"));
         Self {
-            has_tunnel: allocations.iter().any(is_tunnel),
+            has_tunnel: allocations.iter().any(|held| is_tunnel(held) || held.is_reserve()),
             has_plain_containers: allocations.iter().any(|held| held.pod().is_none() && held.container().is_some()),
             ..Self::default()
         }

@@ -16,15 +16,23 @@ pub struct Usage {
 impl Usage {
     /// `blocks` are any blocks, each with how many of its addresses are taken.
     pub fn of(pool: &str, cidr: IpNetwork, block_size: u8, blocks: impl Iterator<Item = (IpNetwork, usize)>) -> Self {
-        let size_of = |prefix: u8| 2_f64.powi(i32::from(Family::of(cidr.ip()).bits() - prefix));
         let (mut used, mut claimed) = (0.0, 0.0);
         for (block, in_use) in blocks.filter(|(block, _)| covers(cidr, *block)) {
             used += in_use as f64;
-            claimed += size_of(block.prefix());
+            claimed += Self::size_of(block);
         }
-        let size = size_of(cidr.prefix());
-        let unclaimed_blocks = ((size - claimed) / size_of(block_size)).floor().max(0.0);
+        Self::of_totals(pool, cidr, block_size, used, claimed)
+    }
+
+    /// `claimed` is how many of its addresses lie in blocks.
+    pub fn of_totals(pool: &str, cidr: IpNetwork, block_size: u8, used: f64, claimed: f64) -> Self {
+        let (size, block) = (Self::size_of(cidr), 2_f64.powi(i32::from(Family::of(cidr.ip()).bits() - block_size)));
+        let unclaimed_blocks = ((size - claimed) / block).floor().max(0.0);
         Self { pool: pool.to_owned(), size, used, unclaimed_blocks }
+    }
+
+    pub fn size_of(cidr: IpNetwork) -> f64 {
+        2_f64.powi(i32::from(Family::of(cidr.ip()).bits() - cidr.prefix()))
     }
 
     pub fn is_nearly_full(&self) -> bool {

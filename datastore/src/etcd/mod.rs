@@ -6,6 +6,7 @@ mod endpoints;
 mod fault;
 mod foreign;
 mod keys;
+mod nearby;
 mod reads;
 mod session;
 mod srv;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 use data_encoding::HEXLOWER;
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse, TxnResponse};
 use futures_util::stream::BoxStream;
+use ipnetwork::IpNetwork;
 
 use self::cluster::Cluster;
 pub use self::foreign::ForeignKey;
@@ -83,6 +85,14 @@ impl Backend for EtcdBackend {
         }
         let revision = reply.header().ok_or_else(|| not_ours("reply"))?.revision();
         Ok(vec![Revision::new(revision); writes.len()])
+    }
+
+    fn reads_windows(&self) -> bool {
+        true
+    }
+
+    async fn blocks_in(&self, window: IpNetwork) -> Result<Option<Vec<IpNetwork>>, Error> {
+        self.read_blocks_in(window).await
     }
 
     fn watch(&self, scope: Scope) -> BoxStream<'static, Event<Key, Entry>> {

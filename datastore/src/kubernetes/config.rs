@@ -34,22 +34,9 @@ impl Authorization {
 
 /// Takes nothing from the environment: no default kubeconfig, and no proxy.
 pub fn load(settings: &KubernetesSettings) -> Result<Access, Error> {
-    let (cluster, user) = match (&settings.kubeconfig_text, &settings.kubeconfig) {
-        (Some(text), _) => Kubeconfig::from_yaml(text.expose())
-            .map_err(|_| "is not valid; correct its YAML".to_owned())
-            .and_then(|kubeconfig| select(kubeconfig, settings.context.as_deref()))
-            .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {problem}")))?,
-        (None, Some(path)) => select(read_kubeconfig(path)?, settings.context.as_deref())
-            .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {path:?} {problem}")))?,
-        (None, None) => Default::default(),
-    };
+    let (cluster, user) = context_of(settings)?;
     refuse_unsupported(&cluster, &user, settings)?;
-    let server = filled(settings.server.as_deref()).or(filled(cluster.server.as_deref())).ok_or_else(|| {
-        let fix = "set kubernetes.kubeconfig to a file that names a server, or set kubernetes.k8s_api_root";
-        Error::Misconfigured(format!("the Kubernetes API server's address is not set; {fix}"))
-    })?;
-
-    let mut config = Config::new(server_url(server)?);
+    let mut config = Config::new(url_of(&cluster, settings)?);
     config.default_retry = false;
     config.accept_invalid_certs = settings.insecure_skip_tls_verify
         || (settings.ca_file.is_none() && cluster.insecure_skip_tls_verify.unwrap_or_default());
@@ -65,6 +52,31 @@ pub fn load(settings: &KubernetesSettings) -> Result<Access, Error> {
         ..AuthInfo::default()
     };
     Ok(Access { config, authorization, identity })
+}
+
+/// What [`super::Api::server`] would give, without the cost of setting a client up.
+pub fn server_of(settings: &KubernetesSettings) -> Result<String, Error> {
+    Ok(url_of(&context_of(settings)?.0, settings)?.to_string().trim_end_matches('/').to_owned())
+}
+
+fn context_of(settings: &KubernetesSettings) -> Result<(Cluster, AuthInfo), Error> {
+    Ok(match (&settings.kubeconfig_text, &settings.kubeconfig) {
+        (Some(text), _) => Kubeconfig::from_yaml(text.expose())
+            .map_err(|_| "is not valid; correct its YAML".to_owned())
+            .and_then(|kubeconfig| select(kubeconfig, settings.context.as_deref()))
+            .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {problem}")))?,
+        (None, Some(path)) => select(read_kubeconfig(path)?, settings.context.as_deref())
+            .map_err(|problem| Error::Misconfigured(format!("the kubeconfig {path:?} {problem}")))?,
+        (None, None) => Default::default(),
+    })
+}
+
+fn url_of(cluster: &Cluster, settings: &KubernetesSettings) -> Result<http::Uri, Error> {
+    let server = filled(settings.server.as_deref()).or(filled(cluster.server.as_deref())).ok_or_else(|| {
+        let fix = "set kubernetes.kubeconfig to a file that names a server, or set kubernetes.k8s_api_root";
+        Error::Misconfigured(format!("the Kubernetes API server's address is not set; {fix}"))
+    })?;
+    server_url(server)
 }
 
 fn filled(text: Option<&str>) -> Option<&str> {

@@ -19,6 +19,7 @@ mod watch;
 
 pub use api::{Api, Patched};
 pub use backend::KubernetesBackend;
+pub use config::server_of;
 pub use crds::{crds, felix_crd};
 pub use path::ApiPath;
 pub use provision::{create_missing_crds, installed_group};
