@@ -20,7 +20,7 @@ pub enum Folder {
 #[derive(Debug)]
 pub struct Entry {
     pub record: Record,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// Whether a later call will find it if this one cannot finish it.
     pub is_queued: bool,
 }
@@ -217,7 +217,7 @@ fn append(mut file: &File, record: &Record) -> io::Result<()> {
     file.write_all(&record.to_line()?)
 }
 
-fn load(path: &Path) -> Result<Loaded> {
+pub(crate) fn load(path: &Path) -> Result<Loaded> {
     match fs::read(path) {
         Ok(bytes) => Ok(Record::from_lines(&bytes)),
         Err(error) if is_absent(&error) => Ok(Loaded::Missing),
@@ -225,7 +225,7 @@ fn load(path: &Path) -> Result<Loaded> {
     }
 }
 
-fn file_names(folder: &Path) -> Result<Vec<String>> {
+pub(crate) fn file_names(folder: &Path) -> Result<Vec<String>> {
     match fs::read_dir(folder) {
         Ok(entries) => Ok(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()),
         Err(error) if is_absent(&error) => Ok(Vec::new()),
@@ -233,7 +233,7 @@ fn file_names(folder: &Path) -> Result<Vec<String>> {
     }
 }
 
-fn remove(path: &Path) {
+pub(crate) fn remove(path: &Path) {
     match fs::remove_file(path) {
         Err(error) if !is_absent(&error) => log::warn!("{}", Error::io("remove", path)(error)),
         _ => {}

@@ -5,6 +5,7 @@ mod datastore;
 mod dir;
 mod error;
 mod freed;
+mod grants;
 mod inheritance;
 mod lock;
 mod names;

@@ -127,6 +127,17 @@ impl Record {
         })
     }
 
+    /// The allocations of the agent's reserve that it was given. Each becomes one of [`Self::bookings`] in time.
+    pub fn reserved(&self) -> impl Iterator<Item = &Release> {
+        self.releases.iter().filter(|release| release.is_reserve())
+    }
+
+    /// Gives it these addresses of the reserve.
+    pub fn take_reserved(&mut self, reserved: &[Release]) {
+        self.addresses = reserved.iter().map(|release| release.address).collect();
+        self.releases = reserved.iter().flat_map(|it| [it.clone(), it.handed_to(&self.holder)]).collect();
+    }
+
     /// Of two live records that claim one hostPort, the later has the greater. The kernel numbers links in order.
     pub fn sequence(&self) -> u32 {
         self.host_link.as_ref().and_then(|link| link.index).unwrap_or_default()

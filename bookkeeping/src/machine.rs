@@ -57,6 +57,13 @@ impl Machine {
         Ok(recorded || self.netlink.link_holding(address).await?.is_some())
     }
 
+    /// Whether this very ADD is still attached, and nothing shows it dead.
+    pub async fn is_running(&self, record: &Record) -> Result<bool> {
+        let attached = self.state.attached(&record.attachment())?;
+        let is_attached = attached.is_some_and(|now| now.holder.attempt == record.holder.attempt);
+        Ok(is_attached && !crate::detach::is_dead(self, record).await?)
+    }
+
     /// The record of a later ADD of the same attachment, whose endpoint and addresses must be left alone.
     pub fn successor(&self, record: &Record) -> Result<Option<Record>> {
         Ok(self.state.attached(&record.attachment())?.filter(|live| live.holder.attempt != record.holder.attempt))

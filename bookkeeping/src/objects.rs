@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use tortie_datastore::model::Labels;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Object<Spec = Ignored, Status = Ignored> {
     pub metadata: Metadata,
@@ -11,20 +13,20 @@ pub struct Object<Spec = Ignored, Status = Ignored> {
     pub status: Status,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub struct Ignored {}
 
 pub type Namespace = Object;
 pub type Node = Object<NodeSpec>;
 pub type Pod = Object<PodSpec, PodStatus>;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PodList {
     pub items: Vec<Pod>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
@@ -36,7 +38,14 @@ pub struct Metadata {
     pub annotations: Labels,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+impl Metadata {
+    /// The runtime knows a static pod by the hash in its mirror's annotation.
+    pub fn runtime_uid(&self) -> &str {
+        self.annotations.get(MIRROR_ANNOTATION).unwrap_or(&self.uid)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct NodeSpec {
     #[serde(rename = "podCIDR")]
@@ -45,7 +54,7 @@ pub struct NodeSpec {
     pub pod_cidrs: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: String,
@@ -54,13 +63,13 @@ pub struct PodSpec {
     pub init_containers: Vec<Container>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Container {
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub name: String,
@@ -71,7 +80,7 @@ pub struct Port {
     pub host_ip: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PodStatus {
     pub phase: String,
@@ -79,7 +88,7 @@ pub struct PodStatus {
     pub pod_ips: Vec<PodIp>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PodIp {
     pub ip: String,

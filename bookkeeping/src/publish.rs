@@ -1,11 +1,12 @@
 //! Publishing an endpoint, and withdrawing it.
 
+use futures_util::future::try_join_all;
 use futures_util::{join, try_join};
 use serde_json::json;
 use tortie_attachments::Record;
 use tortie_datastore::kubernetes::{ApiPath, Patched};
 use tortie_datastore::model::Endpoint;
-use tortie_datastore::{Change, Entry, Error as StoreError, Key, Write};
+use tortie_datastore::{Change, Entry, Error as StoreError, Key, Store, Write};
 use tortie_ipam::PodName;
 
 use crate::Ledger;
@@ -32,6 +33,15 @@ fn readable(entry: &Entry) -> Option<Endpoint> {
     entry.parse().map(|stored| stored.value).inspect_err(|error| log::warn!("{error}")).ok()
 }
 
+fn writes(publication: &Publication<'_>, before: Published) -> Vec<Write> {
+    let record = publication.record;
+    let endpoint = publication.endpoint(before.endpoint.as_ref().and_then(readable));
+    let profile_key = Key::Profile(record.holder.network.clone());
+    let profile = before.lacks_profile.then(|| Write::create(profile_key, &endpoint::profile(&record.holder)));
+    let write = Write::replace(endpoint::key(record), &endpoint, before.endpoint.map(|entry| entry.revision));
+    profile.into_iter().chain([write]).collect()
+}
+
 impl Ledger {
     pub async fn published(&self, record: &Record, needs_profile: bool) -> Result<Published> {
         let Some(store) = self.endpoint_store().filter(|_| record.host_link.is_some()) else {
@@ -49,6 +59,31 @@ impl Ledger {
     pub async fn publish(&self, publication: &Publication<'_>, before: Published) -> Result<()> {
         let (stored, annotated) = join!(self.store_endpoint(publication, before), self.annotate(publication));
         stored.and(self.excuse_annotation(annotated))
+    }
+
+    /// The stored half of [`Self::publish`], for many at once.
+    pub async fn store_endpoints(&self, publications: &[Publication<'_>]) -> Result<()> {
+        let Some(store) = self.endpoint_store() else { return Ok(()) };
+        for batch in publications.chunks(Store::MAX_WRITES / 2) {
+            let read = batch.iter().map(|it| self.published(it.record, it.facts.needs_profile));
+            let before = try_join_all(read).await?;
+            let mut writes: Vec<Write> = batch.iter().zip(before).flat_map(|(it, before)| writes(it, before)).collect();
+            // Many may lack one profile.
+            writes.sort_by(|a, b| a.key.cmp(&b.key));
+            writes.dedup_by(|a, b| a.key == b.key);
+            match store.commit(&writes).await {
+                Err(StoreError::Conflict(_)) => {}
+                outcome => {
+                    outcome?;
+                    continue;
+                }
+            }
+            for publication in batch {
+                let before = self.published(publication.record, publication.facts.needs_profile).await?;
+                self.store_endpoint(publication, before).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Publishes a live attachment again, if the datastore has lost it. Returns whether it had.
@@ -72,14 +107,11 @@ impl Ledger {
         self.publish(&Publication { record, facts, pod: pod.as_ref() }, before).await.map(|()| true)
     }
 
-    /// Not another Pod of the same name. The runtime knows a static pod by the hash in its mirror's annotation.
+    /// Not another Pod of the same name.
     async fn pod_of(&self, record: &Record) -> Result<Option<Pod>> {
         let Some((name, api)) = record.holder.pod.as_ref().zip(self.api()?) else { return Ok(None) };
         let pod: Option<Pod> = api.get(&ApiPath::pod(&name.namespace, &name.name)).await?;
-        Ok(pod.filter(|Pod { metadata, .. }| {
-            let uid = metadata.annotations.get("kubernetes.io/config.mirror").unwrap_or(&metadata.uid);
-            record.pod_uid.as_ref().is_none_or(|recorded| recorded == uid)
-        }))
+        Ok(pod.filter(|pod| record.pod_uid.as_ref().is_none_or(|recorded| recorded == pod.metadata.runtime_uid())))
     }
 
     /// Removes what was published for this container. What a newer sandbox of the pod published stays.
@@ -110,12 +142,7 @@ impl Ledger {
         let Some(store) = self.endpoint_store() else { return Ok(()) };
         let (record, key) = (publication.record, endpoint::key(publication.record));
         for _ in 0..ATTEMPTS {
-            let older = before.endpoint.as_ref().and_then(readable);
-            let endpoint = publication.endpoint(older);
-            let profile_key = Key::Profile(record.holder.network.clone());
-            let profile = before.lacks_profile.then(|| Write::create(profile_key, &endpoint::profile(&record.holder)));
-            let write = Write::replace(key.clone(), &endpoint, before.endpoint.map(|entry| entry.revision));
-            match store.commit(&profile.into_iter().chain([write]).collect::<Vec<Write>>()).await {
+            match store.commit(&writes(publication, before)).await {
                 Err(StoreError::Conflict(_)) => {
                     before = self.published(record, publication.facts.needs_profile).await?
                 }
@@ -142,7 +169,8 @@ impl Ledger {
         Err(StoreError::Conflict(key).into())
     }
 
-    async fn annotate(&self, publication: &Publication<'_>) -> Result<()> {
+    /// The other half of [`Self::publish`]. It fails with [`Error::TryLater`] if the Pod is gone.
+    pub async fn annotate(&self, publication: &Publication<'_>) -> Result<()> {
         let Some((name, pod)) = annotated_pod(publication.record).zip(publication.pod) else { return Ok(()) };
         let Some(api) = self.api()? else { return Ok(()) };
         let networks = publication.networks();

@@ -50,6 +50,10 @@ impl Connection {
     /// Sends the connection's one request, and waits for the agent's verdict.
     pub async fn ask(&mut self, request: &Request) -> Result<(), SocketError> {
         self.send(request).await?;
+        self.verdict().await
+    }
+
+    pub async fn verdict(&mut self) -> Result<(), SocketError> {
         let reply: Reply = self.receive().await?.ok_or(SocketError::Closed)?;
         reply.error.map_or(Ok(()), |error| Err(SocketError::Refused(error)))
     }
