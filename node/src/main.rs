@@ -9,6 +9,7 @@ mod host;
 mod observe;
 mod pods;
 mod policy;
+mod reserve;
 mod retry;
 mod routing;
 mod settings;
@@ -65,6 +66,7 @@ async fn serve(settings: Settings, destination: Option<Destination>) -> Result<O
         _ = interrupt.recv() => {}
     }
     log::info!("stopping; routes and rules stay in place");
+    reserve::close(&agent).await;
     Ok(None)
 }
 

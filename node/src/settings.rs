@@ -8,7 +8,7 @@ use log::LevelFilter;
 use tortie_connect::{Connection, DatastoreType};
 
 use crate::cluster::Destination;
-use crate::{chores, firewall, pods, policy, routing, startup};
+use crate::{chores, firewall, pods, policy, reserve, routing, startup};
 
 /// Tortie's node agent: routes between nodes, NAT, host ports, network policy, and reclaiming addresses.
 #[derive(Debug, Parser)]
@@ -39,6 +39,8 @@ pub struct Settings {
     pub pools: startup::Options,
     #[command(flatten)]
     pub pods: pods::Options,
+    #[command(flatten)]
+    pub reserve: reserve::Options,
     #[command(flatten)]
     pub firewall: firewall::Options,
     #[command(flatten)]

@@ -17,9 +17,10 @@ use super::headroom::Alarms;
 use super::quarantine::Quarantine;
 use super::reclaim::{Inquiry, find_endpoints};
 use super::{Chores, wake_at};
+use crate::cluster::{Dirty, Peer};
 use crate::observe::Subject;
 
-/// A pass walks every block, so changes are gathered for this long.
+/// A pass may walk every block, so changes are gathered for this long.
 const PACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(30);
 /// Between batches, the news of nodes that came back is taken in.
@@ -35,6 +36,8 @@ struct Leader<'a> {
     kubernetes: Option<Mirror<String, Exists>>,
     /// Those that were deleted from it, perhaps before the datastore had a Node for them.
     left_kubernetes: BTreeSet<String>,
+    /// Some node may be deleted. Otherwise a pass need not walk the blocks.
+    has_suspects: bool,
     quarantine: Quarantine,
     alarms: Alarms,
 }
@@ -47,6 +50,7 @@ pub async fn run(chores: &Chores<'_>) -> Infallible {
         chores,
         kubernetes: api.map(|_| Mirror::new()),
         left_kubernetes: BTreeSet::new(),
+        has_suspects: true,
         quarantine,
         alarms: Alarms::default(),
     };
@@ -82,6 +86,7 @@ impl Leader<'_> {
             let is_news = tokio::select! {
                 biased;
                 dirty = changes.next() => {
+                    self.has_suspects |= !self.is_ordinary(&dirty);
                     self.quarantine.forget(|node| dirty.nodes.contains(node));
                     true
                 }
@@ -109,13 +114,27 @@ impl Leader<'_> {
         self.left_kubernetes.extend(changed.iter().filter(|name| !mirror.contains_key(*name)).cloned());
         let alias = |node: &str| view.nodes().get(node).and_then(|peer| peer.kubernetes_name.as_deref());
         self.quarantine.forget(|node| changed.iter().any(|name| name == alias(node).unwrap_or(node)));
+        self.has_suspects |= listed || !changed.is_empty();
         listed || !changed.is_empty()
+    }
+
+    /// Whether a change concerns only nodes that exist, so that no walk of the whole cluster is called for.
+    fn is_ordinary(&self, dirty: &Dirty) -> bool {
+        let view = self.chores.agent.cluster.view();
+        let exists = |node: &str| view.nodes().get(node).is_some_and(|peer| !self.has_left_kubernetes(peer));
+        let holders = dirty.blocks.iter().filter_map(|cidr| view.blocks().get(cidr)).flat_map(|block| block.nodes());
+        !dirty.resynced && dirty.nodes.iter().map(String::as_str).chain(holders).all(exists)
+    }
+
+    fn has_left_kubernetes(&self, peer: &Peer) -> bool {
+        let all = self.kubernetes.as_ref().filter(|mirror| mirror.is_synced());
+        all.zip(peer.kubernetes_name.as_deref()).is_some_and(|(all, name)| !all.contains_key(name))
     }
 
     /// Returns when the next is due, if nothing changes before.
     async fn pass(&mut self) -> Option<Instant> {
         self.report_headroom();
-        let due = self.due_suspects();
+        let due = if self.has_suspects { self.due_suspects() } else { BTreeMap::new() };
         if let Err(error) = self.look_into(&due).await {
             self.chores.tally.failures.inc();
             log::warn!("cannot look for deleted nodes: {error}");
@@ -131,8 +150,7 @@ impl Leader<'_> {
 
     fn report_headroom(&mut self) {
         let (agent, view) = (self.chores.agent, self.chores.agent.cluster.view());
-        let blocks = || view.blocks().iter().map(|(cidr, block)| (*cidr, block.in_use));
-        let pools: Vec<Usage> = view.pools().map(|it| Usage::of(&it.name, it.cidr, it.block_size, blocks())).collect();
+        let pools: Vec<Usage> = view.pools().map(|pool| view.usage(pool)).collect();
         self.chores.tally.show_pools(&pools);
         for usage in self.alarms.raise(&pools, Instant::now()) {
             agent.events.warning(Subject::Pool(usage.pool.clone()), "PoolNearlyFull", usage.warning());
@@ -142,15 +160,14 @@ impl Leader<'_> {
     /// The nodes that the mirrors show as missing and whose time has come, each with the blocks that name it.
     fn due_suspects(&mut self) -> BTreeMap<String, BTreeSet<IpNetwork>> {
         let (view, now) = (self.chores.agent.cluster.view(), Instant::now());
-        let kubernetes = self.kubernetes.as_ref().filter(|mirror| mirror.is_synced());
-        let is_gone = |name: Option<&str>| kubernetes.zip(name).is_some_and(|(all, name)| !all.contains_key(name));
-        let recorded = view.nodes().iter().filter(|(_, peer)| is_gone(peer.kubernetes_name.as_deref()));
+        let recorded = view.nodes().iter().filter(|(_, peer)| self.has_left_kubernetes(peer));
         let holders = view.blocks().values().flat_map(|block| block.nodes());
         let unrecorded = holders.filter(|node| !view.nodes().contains_key(*node));
         let mut suspects: BTreeSet<&str> = recorded.map(|(node, _)| node.as_str()).chain(unrecorded).collect();
         suspects.remove(self.chores.agent.name.as_str());
         self.left_kubernetes.retain(|node| suspects.contains(node.as_str()));
         self.quarantine.suspect(&suspects, now);
+        self.has_suspects = !suspects.is_empty();
 
         let mut due: BTreeMap<String, BTreeSet<IpNetwork>> =
             self.quarantine.due(now).take(NODES_A_PASS).map(|node| (node.to_owned(), BTreeSet::new())).collect();

@@ -32,7 +32,7 @@ pub struct Options {
     /// How long a deleted node keeps its addresses, in case it comes back
     #[arg(long = "node-quarantine-seconds", env = "TORTIE_NODE_QUARANTINE_SECONDS", value_name = "SECONDS")]
     #[arg(default_value = "900", value_parser = seconds())]
-    quarantine: Duration,
+    pub quarantine: Duration,
     /// How long a spare block stays empty before it is given back; keep it above the addresses' cooldown
     #[arg(long = "empty-block-seconds", env = "TORTIE_EMPTY_BLOCK_SECONDS", value_name = "SECONDS")]
     #[arg(default_value = "600", value_parser = seconds())]

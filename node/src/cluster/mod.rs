@@ -1,5 +1,6 @@
 //! A mirror of the pools, blocks and nodes, kept by watches. During an outage it keeps what it last saw.
 
+mod addresses;
 mod changes;
 mod follow;
 mod moving;
@@ -7,6 +8,7 @@ mod view;
 
 use std::cell::{Ref, RefCell};
 
+pub use addresses::NodeAddresses;
 pub use changes::{Changes, Dirty};
 pub use follow::follow;
 pub use moving::{Destination, wait_for_move};
@@ -20,12 +22,18 @@ pub struct Cluster {
     subscribers: changes::Subscribers,
     /// The datastore has been seen not to forward to another.
     is_in_place: tokio::sync::watch::Sender<bool>,
+    /// Counts the changes to what an ADD goes by: pools, reservations, the lock, and this node's own Node.
+    pub ipam_changes: tokio::sync::watch::Sender<u64>,
 }
 
 impl Cluster {
     /// Must be dropped before the next `await`.
     pub fn view(&self) -> Ref<'_, View> {
         self.view.borrow()
+    }
+
+    pub fn note_ipam_change(&self) {
+        self.ipam_changes.send_modify(|count| *count += 1);
     }
 
     /// The first answer covers all that is known already. Check [`View::is_synced`] before acting on what is absent.

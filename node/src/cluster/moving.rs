@@ -35,6 +35,7 @@ pub async fn wait_for_move(agent: &Agent) -> Destination {
                     events.next().await,
                     Some(Event::Listing | Event::Interrupted(StoreError::Unavailable(_)))
                 ) {}
+                agent.cluster.note_ipam_change();
             }
             Err(error) => {
                 log::debug!("{error}");

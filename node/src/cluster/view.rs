@@ -7,7 +7,8 @@ use serde::Deserialize;
 use tortie_datastore::Mirror;
 use tortie_datastore::kubernetes::ObjectName;
 use tortie_datastore::model::{FelixConfigurationSpec, Labels};
-use tortie_ipam::{Family, Pool, enclosing, parse_cidr};
+use tortie_ipam::{Allocation, Family, Pool, Release, enclosing, parse_cidr};
+use tortie_topology::Usage;
 
 use super::{BlockFacts, Peer, Tenant};
 
@@ -21,6 +22,12 @@ pub struct View {
     pub(super) nodes: Mirror<String, Peer>,
     pub(super) felix: Mirror<String, FelixConfigurationSpec>,
     pub(super) kubernetes_node: Mirror<ObjectName, KubernetesNode>,
+    /// The blocks that this node owns or keeps a reserve in, each with that reserve.
+    pub(super) own_blocks: BTreeMap<IpNetwork, Vec<Allocation>>,
+    /// Absent while the datastore has no Node for it.
+    pub(super) own_labels: Option<Labels>,
+    /// For each pool's CIDR, how many addresses are taken, and how many are in blocks.
+    pub(super) totals: BTreeMap<IpNetwork, (f64, f64)>,
 }
 
 impl View {
@@ -56,6 +63,31 @@ impl View {
 
     pub fn blocks(&self) -> &BTreeMap<IpNetwork, BlockFacts> {
         &self.blocks
+    }
+
+    pub fn usage(&self, pool: &Pool) -> Usage {
+        let (used, claimed) = self.totals.get(&pool.cidr).copied().unwrap_or_default();
+        Usage::of_totals(&pool.name, pool.cidr, pool.block_size, used, claimed)
+    }
+
+    pub fn own_blocks(&self) -> &BTreeMap<IpNetwork, Vec<Allocation>> {
+        &self.own_blocks
+    }
+
+    pub fn own_reserve(&self) -> impl Iterator<Item = &Allocation> {
+        self.own_blocks.values().flatten()
+    }
+
+    /// That allocation, while it is in this node's reserve.
+    pub fn reserved(&self, release: &Release) -> Option<&Allocation> {
+        let held = self.own_blocks.get(&release.block)?.iter().find(|held| held.address == release.address)?;
+        (held.attempt() == release.attempt.as_deref()).then_some(held)
+    }
+
+    /// As pools' selectors see them.
+    pub fn own_labels(&self) -> &Labels {
+        static NONE: Labels = Labels::new();
+        self.own_labels.as_ref().unwrap_or(&NONE)
     }
 
     /// By the names that the datastore knows them by.

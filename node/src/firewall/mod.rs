@@ -8,11 +8,13 @@ mod rules;
 mod stale;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnetwork::IpNetwork;
 use tortie_attachments::Record;
 use tortie_nftables::Keeper;
+use tortie_nftables::conntrack::Filter;
 
 use self::host_ports::Admissions;
 use self::meters::Meters;
@@ -51,6 +53,11 @@ impl Firewall {
     /// ports. The record must be among the live ones already.
     pub async fn admit(&self, _agent: &Agent, record: &Record) -> Result<(), Error> {
         self.admissions.request(record).await
+    }
+
+    /// Has conntrack forget the last owners of addresses that no pod has.
+    pub async fn forget_flows(&self, agent: &Agent, addresses: Vec<IpAddr>) -> Result<(), Error> {
+        stale::clear(agent, addresses.into_iter().map(Filter::Address).collect(), |_, _| true).await
     }
 }
 

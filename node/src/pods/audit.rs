@@ -5,14 +5,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use tortie_attachments::{Datastore, Entry, Folder, Loaded, Record, RecordName};
+use tortie_attachments::{Entry, Folder, Loaded, Record, RecordName};
 use tortie_bookkeeping::{Error as BookkeepingError, Ledger, NodeName, Settlement, Sweep, Urgency};
-use tortie_connect::DatastoreType;
 use tortie_ipam::Bookings;
 
 use super::Live;
 use super::orphans::Orphans;
-use super::ownership::{Ownership, may_be_ours};
+use super::ownership::may_be_ours;
 use super::reclaims::{Reason, tell_reclaimed};
 use super::restore::Restorer;
 use super::suspicion::Suspicion;
@@ -33,7 +32,6 @@ type Result<T, E = BookkeepingError> = std::result::Result<T, E>;
 struct Auditor<'a> {
     agent: &'a Agent,
     ledger: &'a Ledger,
-    ownership: Ownership,
     suspicion: Suspicion,
     restorer: Restorer<'a>,
     orphans: Orphans<'a>,
@@ -45,17 +43,10 @@ struct Auditor<'a> {
 }
 
 pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
-    let datastore = identity(agent);
-    let ledger = &Ledger {
-        datastore: Some((datastore.clone(), agent.store.clone())),
-        api: agent.api.clone().map(Ok),
-        // An agent that froze during its turn would hold up every ADD.
-        lock_file: None,
-    };
+    let ledger = &agent.ledger;
     let mut auditor = Auditor {
         agent,
         ledger,
-        ownership: Ownership::new(datastore),
         suspicion: Suspicion::default(),
         restorer: Restorer::new(agent, ledger),
         orphans: Orphans::new(agent, ledger),
@@ -73,6 +64,7 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
             _ = records.changed() => {}
             () = agent.pods.queue_changed.notified() => {}
             () = agent.pods.link_gone.notified(), if auditor.orphans.awaits_links => auditor.due = Instant::now(),
+            () = agent.pods.audit_called_for.notified() => auditor.due = Instant::now(),
             () = sleep_until(auditor.due) => {}
         }
         sleep_until(auditor.not_before.max(Instant::now() + DELAY)).await;
@@ -84,21 +76,15 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
     }
 }
 
-fn identity(agent: &Agent) -> Datastore {
-    let connection = &agent.settings.connection;
-    match (connection.datastore(), &agent.api) {
-        (DatastoreType::Kubernetes, Some(api)) => Datastore::kubernetes(api.server()),
-        _ => {
-            let lists = connection.etcd_endpoints.iter().chain(&connection.etcd_discovery_srv);
-            Datastore::etcd(&lists.flat_map(|list| list.split(',')).map(str::to_owned).collect::<Vec<String>>())
-        }
-    }
+/// The records that the datastore should have caught up with.
+fn booked<'a>(agent: &Agent, live: &'a Live) -> impl Iterator<Item = &'a Record> {
+    live.values().map(AsRef::as_ref).filter(|record| !agent.reserve.grants.is_pending(record))
 }
 
 impl Auditor<'_> {
     async fn audit_if_called_for(&mut self, live: &Live) {
         let agent = self.agent;
-        let is_suspect = self.suspicion.look(&agent.name, &agent.cluster.view(), live);
+        let is_suspect = self.suspicion.look(&agent.name, &agent.cluster.view(), booked(agent, live));
         let queue = self.read_queue();
         if !is_suspect && self.due > Instant::now() && (queue.is_empty() || self.problem.is_some()) {
             return;
@@ -131,7 +117,7 @@ impl Auditor<'_> {
             Ok(Loaded::Whole(record)) if record.delegate.is_none() && may_be_ours(&record) => Some((name, *record)),
             _ => None,
         };
-        names.into_iter().filter_map(read).collect()
+        names.into_iter().filter(|name| !self.agent.reserve.grants.has(name)).filter_map(read).collect()
     }
 
     /// Each step runs whatever became of those before it.
@@ -142,13 +128,14 @@ impl Auditor<'_> {
         blocks.extend(
             records().filter(|record| may_be_ours(record)).flat_map(Record::bookings).map(|release| release.block),
         );
+        // Chosen before the read, which may miss a booking that is written meanwhile.
+        let booked: Vec<&Record> = booked(self.agent, live).collect();
         let bookings = Bookings::read(&self.agent.store, &self.agent.name, blocks).await?;
         let proofs: Vec<(&Record, bool)> =
             records().map(|record| (record, self.is_booked(record, &bookings))).collect();
-        self.ownership.learn(&proofs);
+        self.agent.pods.ownership.borrow_mut().learn(&proofs);
 
-        let ours: Vec<&Record> =
-            live.values().map(AsRef::as_ref).filter(|record| self.ownership.covers(record)).collect();
+        let ours: Vec<&Record> = booked.into_iter().filter(|record| self.agent.pods.covers(record)).collect();
         let restored = self.restorer.restore(&ours, &bookings).await;
         let queued = self.orphans.queue_those_due(live, &bookings).await;
         restored.and(queued).and(self.replay().await)
@@ -170,7 +157,7 @@ impl Auditor<'_> {
         let settlement =
             Settlement { node, ledger: self.ledger, node_name, has_own_ipam: true, urgency: Urgency::InPassing };
         let mut queue = self.read_queue();
-        queue.retain(|(_, record)| self.ownership.covers(record));
+        queue.retain(|(_, record)| self.agent.pods.covers(record));
         let (sweep, mut outcome) = (Sweep::new(node, None)?, Ok(()));
         for batch in queue.chunks(Settlement::BATCH) {
             let mut entries: Vec<Entry> = Vec::new();

@@ -13,16 +13,19 @@ mod server;
 mod suspicion;
 mod sweep;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{Notify, watch};
 use tortie_attachments::socket::Listener;
+use tortie_attachments::{Datastore, Record};
 use tortie_bookkeeping::{DEFAULT_LINK_PREFIX, Machine};
 
 pub use mirror::Live;
+pub use restore::{republish, unless_outage};
+pub use server::{admit_ports, reload};
 
 use crate::agent::Agent;
 use crate::error::Error;
@@ -40,7 +43,8 @@ pub struct Options {
 }
 
 pub struct Pods {
-    machine: Machine,
+    pub machine: Machine,
+    ownership: RefCell<ownership::Ownership>,
     mirror: mirror::Mirror,
     /// Taken before any task starts, so that a second agent changes nothing.
     listener: Cell<Option<Listener>>,
@@ -49,21 +53,24 @@ pub struct Pods {
     /// An ADD has ended unfinished.
     add_abandoned: Notify,
     link_gone: Notify,
+    audit_called_for: Notify,
     queue_changed: Notify,
     /// Something has been deleted from `state_dir` itself.
     state_disturbed: Notify,
 }
 
 impl Pods {
-    pub fn new(settings: &Settings, metrics: &Metrics) -> Result<Self, Error> {
+    pub fn new(settings: &Settings, datastore: Datastore, metrics: &Metrics) -> Result<Self, Error> {
         Ok(Self {
             listener: Cell::new(Some(server::listen(&settings.state_dir)?)),
             machine: Machine::open(&settings.state_dir, DEFAULT_LINK_PREFIX)?,
+            ownership: RefCell::new(ownership::Ownership::new(datastore)),
             mirror: mirror::Mirror::new(metrics),
             calls: calls::Calls::new(metrics),
             reclaims: reclaims::Reclaims::new(metrics),
             add_abandoned: Notify::new(),
             link_gone: Notify::new(),
+            audit_called_for: Notify::new(),
             queue_changed: Notify::new(),
             state_disturbed: Notify::new(),
         })
@@ -76,6 +83,15 @@ impl Pods {
 
     pub fn live(&self) -> Option<Live> {
         self.mirror.live()
+    }
+
+    /// Whether a record is in the agent's datastore.
+    pub fn covers(&self, record: &Record) -> bool {
+        self.ownership.borrow().covers(record)
+    }
+
+    pub fn call_for_audit(&self) {
+        self.audit_called_for.notify_one();
     }
 }
 

@@ -42,7 +42,7 @@ impl<'a> Restorer<'a> {
         if self.doubts_endpoints {
             let mut published = Ok(());
             for record in records {
-                published = published.and(unless_outage(self.republish(record).await)?);
+                published = published.and(unless_outage(republish(self.agent, record).await)?);
             }
             self.doubts_endpoints = published.is_err();
             outcome = outcome.and(published);
@@ -50,14 +50,8 @@ impl<'a> Restorer<'a> {
         outcome
     }
 
-    async fn is_running(&self, record: &Record) -> Result<bool, Error> {
-        let attached = self.machine.state.attached(&record.attachment())?;
-        let is_attached = attached.is_some_and(|now| now.holder.attempt == record.holder.attempt);
-        Ok(is_attached && !detach::is_dead(self.machine, record).await?)
-    }
-
     async fn rebook(&mut self, record: &Record, release: &Release) -> Result<(), Error> {
-        if !self.is_running(record).await? {
+        if !self.machine.is_running(record).await? {
             return Ok(());
         }
         let (store, is_routed) = (&self.agent.store, record.host_link.is_some());
@@ -67,7 +61,7 @@ impl<'a> Restorer<'a> {
             Rebooked::Lost(other) => self.cut_off(record, &other).await,
             Rebooked::Again { displaced } => {
                 self.doubts_endpoints = true;
-                if self.is_running(record).await? {
+                if self.machine.is_running(record).await? {
                     tell_rebooked(self.agent, record, release.address);
                 } else {
                     tortie_ipam::release(store, slice::from_ref(release)).await?;
@@ -87,10 +81,11 @@ impl<'a> Restorer<'a> {
         Holder { node: if has_moved { &self.agent.name } else { &record.holder.node }.clone(), ..record.holder.clone() }
     }
 
-    /// A backup may give the address to a container that had it on this node before. Only one can have it here now.
+    /// A backup may give the address to this node's reserve, or a container that had it before. Only one can have it here now.
     async fn is_stale(&self, other: &Allocation, record: &Record) -> Result<bool, Error> {
         let is_cooling_down = other.owner.handle().is_none() && other.owner.other.contains_key("releasedAt");
-        let was_here = other.node() == Some(&self.holder_of(record).node) && other.container().is_some();
+        let was_here =
+            other.node() == Some(&self.holder_of(record).node) && (other.container().is_some() || other.is_reserve());
         let holder = self.machine.state.holder_of(other.address)?;
         let link = self.machine.netlink.link_holding(other.address).await?;
         let is_ours_here = holder.is_some_and(|holder| holder.holder.attempt == record.holder.attempt)
@@ -103,7 +98,7 @@ impl<'a> Restorer<'a> {
         if !sweep.try_lock(&RecordName::of(&record.attachment()))? {
             return Err(Error::Busy);
         }
-        if !self.is_running(record).await? {
+        if !self.machine.is_running(record).await? {
             return Ok(());
         }
         if matches!(detach::host_link(self.machine, record).await?, Presence::Ours(_)) {
@@ -114,21 +109,22 @@ impl<'a> Restorer<'a> {
         }
         Ok(())
     }
+}
 
-    async fn republish(&self, record: &Record) -> Result<(), Error> {
-        if !self.is_running(record).await? || !self.ledger.republish(record).await? {
-            return Ok(());
-        }
-        log::warn!("the datastore had lost the endpoint of {}; it is published again", record.attachment());
-        if self.is_running(record).await? || self.machine.successor(record)?.is_some() {
-            return Ok(());
-        }
-        self.ledger.withdraw(record).await
+pub async fn republish(agent: &Agent, record: &Record) -> Result<(), Error> {
+    let (machine, ledger) = (&agent.pods.machine, &agent.ledger);
+    if !machine.is_running(record).await? || !ledger.republish(record).await? {
+        return Ok(());
     }
+    log::warn!("the datastore had lost the endpoint of {}; it is published again", record.attachment());
+    if machine.is_running(record).await? || machine.successor(record)?.is_some() {
+        return Ok(());
+    }
+    ledger.withdraw(record).await
 }
 
 /// Lets `?` stop at an outage, which would otherwise be waited out once for each pod.
-fn unless_outage(outcome: Result<(), Error>) -> Result<Result<(), Error>, Error> {
+pub fn unless_outage(outcome: Result<(), Error>) -> Result<Result<(), Error>, Error> {
     match outcome {
         Err(error) if error.is_outage() => Err(error),
         other => Ok(other),

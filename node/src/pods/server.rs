@@ -6,13 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
-use tortie_attachments::socket::{Connection, Description, Listener, Request, SocketError};
+use tortie_attachments::socket::{Connection, Description, Listener, Request, ReserveRequest, SocketError};
 use tortie_attachments::{Attachment, Record, RecordName};
 
 use crate::agent::Agent;
 use crate::error::Error;
+use crate::reserve;
 
 /// A call for each of a large node's pods. Further ones wait in the socket's backlog.
 const MOST_CONNECTIONS: usize = 512;
@@ -56,10 +59,17 @@ pub async fn serve(agent: &Agent) -> Result<Infallible, Error> {
 }
 
 async fn converse(agent: &Agent, mut connection: Connection) -> Result<(), SocketError> {
-    let request = match timeout(REQUEST_TIMEOUT, connection.receive()).await {
-        Ok(Ok(Some(request))) => request,
+    let message: Value = match timeout(REQUEST_TIMEOUT, connection.receive()).await {
+        Ok(Ok(Some(message))) => message,
         Ok(Ok(None)) | Err(_) => return Ok(()),
         Ok(Err(error)) => return connection.reply(Err(error.to_string())).await,
+    };
+    if let Ok(request) = ReserveRequest::deserialize(&message) {
+        return Box::pin(reserve::answer(agent, connection, request)).await;
+    }
+    let request = match Request::deserialize(&message) {
+        Ok(request) => request,
+        Err(error) => return connection.reply(Err(SocketError::from(error).to_string())).await,
     };
     let verdict = match request {
         Request::Admit(attachment) => tokio::select! {
@@ -81,7 +91,7 @@ fn check_serving(agent: &Agent) -> Result<(), String> {
     agent.pods.live().map(drop).ok_or_else(|| "it has not been able to read state_dir".to_owned())
 }
 
-fn reload(agent: &Agent, attachment: &Attachment) -> Result<Option<Arc<Record>>, String> {
+pub fn reload(agent: &Agent, attachment: &Attachment) -> Result<Option<Arc<Record>>, String> {
     check_serving(agent)?;
     if !attachment.is_well_formed() {
         return Err(format!("{:?} cannot name an attachment", attachment.to_string()));
@@ -105,6 +115,12 @@ async fn admit(agent: &Agent, attachment: &Attachment) -> Result<(), String> {
     let verdict =
         outcome.unwrap_or_else(|_| Err(format!("the pod's {awaited} could not be set up in {ADMIT_TIMEOUT:?}")));
     verdict.inspect_err(|problem| log::warn!("{attachment} is not admitted: {problem}"))
+}
+
+/// For a pod from the reserve, whose policy is in force already.
+pub async fn admit_ports(agent: &Agent, attachment: &Attachment) -> Result<(), String> {
+    let record = live_record(agent, attachment)?;
+    agent.firewall.admit(agent, &record).await.map_err(|error| error.to_string())
 }
 
 async fn describe(agent: &Agent, mut connection: Connection) -> Result<(), SocketError> {

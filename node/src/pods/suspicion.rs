@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnetwork::IpNetwork;
 use tortie_attachments::Record;
 
-use super::Live;
 use super::ownership::may_be_ours;
 use crate::cluster::{BlockFacts, Dirty, Tenant, View};
 
@@ -21,7 +20,7 @@ pub struct Suspicion {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Difference {
-    /// The node's addresses in a block, less those that records account for. Tunnels and Calico's pods are among them.
+    /// The node's addresses in a block, less its reserve and those that records account for. Tunnels and Calico's pods are among them.
     surplus: isize,
     /// Pods whose address the block does not give to them.
     disowned: usize,
@@ -43,11 +42,14 @@ impl Suspicion {
     }
 
     /// Returns whether anything has happened since the last look that calls for fresh reads.
-    pub fn look(&mut self, node: &str, view: &View, live: &Live) -> bool {
-        let held = |cidr: &IpNetwork| view.blocks().get(cidr).map_or(0, |facts| held_by(node, facts) as isize);
+    pub fn look<'a>(&mut self, node: &str, view: &View, live: impl Iterator<Item = &'a Record>) -> bool {
+        let reserved = |cidr: &IpNetwork| view.own_blocks().get(cidr).map_or(0, Vec::len) as isize;
+        let held = |cidr: &IpNetwork| {
+            view.blocks().get(cidr).map_or(0, |facts| held_by(node, facts) as isize - reserved(cidr))
+        };
         let mut differences: BTreeMap<IpNetwork, Difference> =
             self.blocks.keys().map(|cidr| (*cidr, Difference { surplus: held(cidr), disowned: 0 })).collect();
-        for record in live.values().filter(|record| may_be_ours(record)) {
+        for record in live.filter(|record| may_be_ours(record)) {
             for release in record.bookings() {
                 let difference = differences.entry(release.block).or_default();
                 difference.surplus -= 1;

@@ -1,6 +1,7 @@
 //! The loop that feeds the enforcer: from the API, the node's records, IPAM and the kernel.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,6 +19,7 @@ use super::{Mode, local};
 use crate::agent::Agent;
 use crate::cluster::Dirty;
 use crate::error::Error;
+use crate::pods::Live;
 
 const PART: &str = "policy";
 /// While anything is amiss, it is looked at again this often.
@@ -76,28 +78,34 @@ pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
     let mut damage = Damage { monitor: enforcer.keeper.monitor()?, quiet_until: started };
     policy.enforcer.replace(Some(enforcer));
     let (mut watches, mut cluster, mut pods) = (watches(api), agent.cluster.subscribe(), agent.pods.subscribe());
-    let (mut reports, mut known_records, mut retry_at) = (Reports::default(), None, Some(started));
-    let mut backoff = Backoff::default();
+    let (mut reports, mut known_records, mut retry_at) = (Reports::default(), None::<Live>, Some(started));
+    let (mut backoff, mut arrivals, mut known_arrivals) =
+        (Backoff::default(), policy.arrivals.changed.subscribe(), Vec::new());
     loop {
         let news = tokio::select! {
             Some(news) = watches.next() => news,
             dirty = cluster.next() => News::Records(dirty),
             Ok(()) = pods.changed() => News::Nothing,
+            Ok(()) = arrivals.changed() => News::Nothing,
             () = damage.next() => News::Tampering,
             () = sleep_until(retry_at.unwrap_or(started)), if retry_at.is_some() => News::Nothing,
         };
         let waiting = std::iter::from_fn(|| watches.next().now_or_never().flatten());
-        let records = pods.borrow_and_update().clone();
+        arrivals.mark_unchanged();
+        let (records, arriving) = (pods.borrow_and_update().clone(), policy.arrivals.all());
+        let is_known = |live: &Live| known_records.as_ref().is_some_and(|known| Arc::ptr_eq(known, live));
         let is_well = policy.with_enforcer(|enforcer| {
             [news].into_iter().chain(waiting).take(BURST).for_each(|news| take(agent, enforcer, news));
-            if let Some(live) = records.as_ref().filter(|_| records != known_records) {
-                enforcer.planner.set_attachments(local::attachments(live.values().map(|record| &**record)));
+            if let Some(live) = records.as_ref().filter(|live| !is_known(live) || arriving != known_arrivals) {
+                let finished = local::attachments(live.values().map(|record| &**record));
+                enforcer.planner.set_attachments([finished, arriving.clone()].concat());
             }
             let has_ipam = agent.cluster.view().is_synced() || started.elapsed() >= PATIENCE_FOR_IPAM;
             backoff.attempt(Instant::now, || settle(agent, enforcer, &mut reports, records.is_some() && has_ipam));
             reports.staleness(agent, enforcer) && enforcer.is_in_force
         });
-        (known_records, retry_at) = (records, (is_well != Some(true)).then(|| Instant::now() + RETRY));
+        (known_records, known_arrivals, retry_at) =
+            (records, arriving, (is_well != Some(true)).then(|| Instant::now() + RETRY));
         retry_at = backoff.until.or(retry_at);
         policy.progress.send_replace(());
         // Lets the watches fill their queues, so that a burst makes few batches.
@@ -137,8 +145,11 @@ fn take_records(agent: &Agent, enforcer: &mut Enforcer, dirty: &Dirty) {
     enforcer.planner.records_changed();
     let blocks = if dirty.resynced { view.blocks().keys().collect() } else { Vec::new() };
     blocks.into_iter().chain(&dirty.blocks).for_each(|block| enforcer.planner.bookings_changed(*block));
-    if view.has_listed_nodes() && (dirty.resynced || !dirty.nodes.is_empty()) {
-        enforcer.writer.set_nodes(local::node_addresses(&view));
+    for name in &dirty.nodes {
+        enforcer.writer.set_node(name, view.nodes().get(name).into_iter().flat_map(local::node_addresses));
+    }
+    if view.has_listed_nodes() {
+        enforcer.writer.note_nodes_listed();
     }
 }
 

@@ -8,7 +8,7 @@ use tortie_bookkeeping::DEFAULT_LINK_PREFIX;
 use tortie_ipam::PodName;
 use tortie_policy::{Attachment, Evidence, Id, Pod, Records};
 
-use crate::cluster::{Tenant, View};
+use crate::cluster::{Peer, Tenant, View};
 
 /// The link of a pod that Calico's plugin added.
 pub fn usual_link(pod: &Id) -> String {
@@ -36,10 +36,8 @@ pub fn attachments<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Attachm
 }
 
 /// flannel gives a node's tunnel the first address of its pod CIDR.
-pub fn node_addresses(view: &View) -> impl Iterator<Item = IpAddr> {
-    view.nodes().values().flat_map(|node| {
-        node.addresses().chain(node.internal_ips.iter().copied()).chain(node.pod_cidrs.iter().map(IpNetwork::network))
-    })
+pub fn node_addresses(node: &Peer) -> impl Iterator<Item = IpAddr> {
+    node.addresses().chain(node.internal_ips.iter().copied()).chain(node.pod_cidrs.iter().map(IpNetwork::network))
 }
 
 impl Records for View {

@@ -1,6 +1,7 @@
 //! NetworkPolicy, enforced in a table of its own. `docs/policy.md` describes it.
 
 mod admit;
+mod arrivals;
 mod calico;
 mod drops;
 mod enforcer;
@@ -22,6 +23,7 @@ use tokio::sync::{Semaphore, broadcast, watch};
 use tortie_nftables::Keeper;
 use tortie_policy::DropReport;
 
+pub use self::admit::Surroundings;
 use self::enforcer::Enforcer;
 use self::metrics::PolicyMetrics;
 use self::options::Mode;
@@ -42,6 +44,7 @@ pub struct Policy {
     enforcer: RefCell<Option<Enforcer>>,
     /// Told whenever the enforcer has dealt with some news.
     progress: watch::Sender<()>,
+    arrivals: arrivals::Arrivals,
     suspects: flows::Suspects,
     reads: Semaphore,
     drops: broadcast::Sender<DropReport>,
@@ -60,6 +63,7 @@ impl Policy {
             mode,
             enforcer: RefCell::default(),
             progress: watch::Sender::default(),
+            arrivals: arrivals::Arrivals::default(),
             suspects: flows::Suspects::default(),
             reads: Semaphore::new(CONCURRENT_READS),
             drops: broadcast::Sender::new(DROP_BACKLOG),

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use clap::{ArgAction, ValueEnum};
 
 use crate::error::Error;
@@ -31,6 +33,10 @@ pub enum Mode {
 }
 
 impl Options {
+    pub fn cooldown(&self) -> Duration {
+        Duration::from_secs(self.cooldown_seconds)
+    }
+
     pub(super) fn mode(&self, has_api: bool) -> Result<Mode, Error> {
         match (self.mode, has_api) {
             (None, true) => Ok(Mode::Enforce),

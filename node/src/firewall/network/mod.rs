@@ -2,7 +2,9 @@
 
 mod table;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Mutex;
 
 use ipnetwork::IpNetwork;
@@ -13,7 +15,7 @@ use super::REPAIR_PAUSE;
 use super::meters::KernelCounter;
 use super::stale::{self, IsLocal};
 use crate::agent::Agent;
-use crate::cluster::Changes;
+use crate::cluster::{Changes, Dirty, NodeAddresses};
 use crate::error::Error;
 use crate::retry::time_to_retry;
 use crate::routing::{Layout, RoutedPool};
@@ -24,6 +26,7 @@ const PART: &str = "firewall";
 struct Network<'a> {
     agent: &'a Agent,
     keeper: Keeper,
+    nodes: NodeAddresses,
     is_suspect: bool,
     /// The pools for which no flow has escaped NAT.
     swept: Vec<RoutedPool>,
@@ -37,38 +40,61 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
         table: Mutex::new(Keeper::open(TABLE)?),
         counter: table::DROPS,
     });
-    let mut network = Network { agent, keeper: Keeper::open(TABLE)?, is_suspect: false, swept: Vec::new() };
+    let (keeper, nodes) = (Keeper::open(TABLE)?, NodeAddresses::default());
+    let mut network = Network { agent, keeper, nodes, is_suspect: false, swept: Vec::new() };
     let (mut layouts, mut changes) = (agent.routing.layout(), agent.cluster.subscribe());
-    let mut monitor = network.keeper.monitor()?;
+    layouts.mark_changed();
+    let (mut monitor, mut has_failed) = (network.keeper.monitor()?, false);
     loop {
-        let layout = layouts.borrow_and_update().clone();
-        let mut has_failed = false;
-        if let Some(layout) = layout {
-            let outcome = network.step(&layout).await;
-            agent.health.report(PART, &outcome);
-            has_failed = outcome.is_err();
-        }
-        tokio::select! {
-            _ = layouts.changed() => {}
-            () = peers_changed(&mut changes) => {}
-            () = monitor.tampered() => network.is_suspect = true,
-            () = time_to_retry(has_failed) => {}
-        }
+        let dirty = tokio::select! {
+            _ = layouts.changed() => None,
+            dirty = peers_changed(&mut changes) => Some(dirty),
+            () = monitor.tampered() => {
+                network.is_suspect = true;
+                None
+            }
+            () = time_to_retry(has_failed) => None,
+        };
+        let is_only_nodes = dirty.is_some() && !has_failed;
+        let moved = network.note_nodes([dirty.unwrap_or_default(), changes.take()]);
+        let Some(layout) = layouts.borrow().clone() else { continue };
+        let outcome = match moved.filter(|_| is_only_nodes) {
+            Some(moved) => {
+                network.keeper.update(table::node_changes(network.keeper.table(), moved)).map_err(Error::from)
+            }
+            None => network.step(&layout).await,
+        };
+        agent.health.report(PART, &outcome);
+        has_failed = outcome.is_err();
     }
 }
 
-async fn peers_changed(changes: &mut Changes) {
+async fn peers_changed(changes: &mut Changes) -> Dirty {
     loop {
         let dirty = changes.next().await;
         if dirty.pools || !dirty.nodes.is_empty() {
-            return;
+            return dirty;
         }
     }
 }
 
 impl Network<'_> {
+    /// Returns the addresses that have come and gone, unless the whole table must be looked at.
+    fn note_nodes(&mut self, news: [Dirty; 2]) -> Option<BTreeMap<IpAddr, bool>> {
+        let (view, mut moved) = (self.agent.cluster.view(), BTreeMap::new());
+        for name in news.iter().flat_map(|dirty| &dirty.nodes) {
+            let node = view.nodes().get(name).into_iter();
+            self.nodes.set(name, node.flat_map(|it| it.addresses().chain(it.internal_ips.iter().copied())), &mut moved);
+        }
+        drop(view);
+        let is_listed_too = other_peers(self.agent).iter().any(|peer| moved.contains_key(&peer.ip()));
+        let is_built = !self.keeper.table().chains.is_empty();
+        (is_built && !is_listed_too && !news.iter().any(|dirty| dirty.pools)).then_some(moved)
+    }
+
     async fn step(&mut self, layout: &Layout) -> Result<(), Error> {
-        self.keeper.apply(table::build(layout, peers(self.agent)))?;
+        let peers = other_peers(self.agent).into_iter().chain(self.nodes.all().map(IpNetwork::from));
+        self.keeper.apply(table::build(layout, peers.collect()))?;
         if self.is_suspect {
             self.keeper.repair()?;
             (self.is_suspect, self.swept) = (false, Vec::new());
@@ -86,16 +112,14 @@ impl Network<'_> {
     }
 }
 
-/// All who may send tunnel packets.
-fn peers(agent: &Agent) -> Vec<IpNetwork> {
+/// Who may send tunnel packets, besides the nodes.
+fn other_peers(agent: &Agent) -> Vec<IpNetwork> {
     let view = agent.cluster.view();
     let mut peers = agent.settings.firewall.tunnel_peers.clone();
     if peers.is_empty() {
         let listed = view.felix(&agent.name, |felix| felix.external_nodes_list.clone()).unwrap_or_default();
         peers.extend(listed.iter().filter_map(|text| tortie_ipam::parse_cidr(text)));
     }
-    let nodes = view.nodes().values().flat_map(|node| node.addresses().chain(node.internal_ips.iter().copied()));
-    peers.extend(nodes.map(IpNetwork::from));
     peers
 }
 

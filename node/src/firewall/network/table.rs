@@ -1,8 +1,13 @@
 //! The rules of outgoing NAT and of the tunnel filter. Pure.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use ipnetwork::IpNetwork;
 use tortie_nftables::Field::{Destination, DestinationPort, InputName, OutputName, Source};
-use tortie_nftables::{Chain, CtStatus, Family, Field, Hook, Kind, Protocol, Rule, Set, Table, Test, Value};
+use tortie_nftables::{
+    Chain, Change, CtStatus, Data, Family, Field, Hook, Kind, Protocol, Rule, Set, Table, Test, Value,
+};
 
 use crate::firewall::rules::{AFTER_KUBE_PROXY, RAW, SNAT, named, pod_links};
 use crate::routing::{Layout, Tunnel, TunnelKind};
@@ -29,6 +34,19 @@ pub fn build(layout: &Layout, peers: Vec<IpNetwork>) -> Table {
         add_tunnel_filter(&mut table, layout, &peers);
     }
     table
+}
+
+/// Lets in each address that is now a node's, and shuts out each that no longer is.
+pub fn node_changes(table: &Table, addresses: BTreeMap<IpAddr, bool>) -> Vec<Change> {
+    let change = |(address, is_node): (IpAddr, bool)| {
+        let set = Some(named(NODES, Family::of(address))).filter(|set| table.sets.contains_key(set))?;
+        Some(if is_node {
+            Change::PutElement(set, address.into(), Data::None)
+        } else {
+            Change::RemoveElement(set, address.into())
+        })
+    };
+    addresses.into_iter().filter_map(change).collect()
 }
 
 fn ranges(family: Family, networks: impl Iterator<Item = IpNetwork>) -> Set {

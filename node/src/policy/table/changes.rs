@@ -8,6 +8,7 @@ use tortie_nftables::{Change, Data, Family, Key, Kind, Set, Table};
 use tortie_policy::{Direction, Group, Id, Member, Planner, Policy, Update};
 
 use super::{Style, frame, links, names, rules};
+use crate::cluster::NodeAddresses;
 
 pub struct Writer {
     style: Style,
@@ -15,6 +16,10 @@ pub struct Writer {
     policies: BTreeMap<(Direction, Id), Arc<Policy>>,
     /// Addresses at which the nodes may take tunnel packets, unless the table has them already.
     nodes: Option<BTreeSet<IpAddr>>,
+    /// The same, as the datastore tells. Once it has listed them, the table is given only what has `moved`.
+    known_nodes: NodeAddresses,
+    moved: BTreeMap<IpAddr, bool>,
+    has_listed_nodes: bool,
 }
 
 /// A table, but for the chains and sets that are right as they are.
@@ -26,7 +31,21 @@ struct Wanted {
 
 impl Writer {
     pub fn new(style: Style) -> Self {
-        Self { style, policies: BTreeMap::new(), nodes: Some(BTreeSet::new()) }
+        let (policies, known_nodes, moved) = Default::default();
+        Self { style, policies, nodes: Some(BTreeSet::new()), known_nodes, moved, has_listed_nodes: false }
+    }
+
+    pub fn set_node(&mut self, name: &str, addresses: impl Iterator<Item = IpAddr>) {
+        if self.style.guards_tunnels {
+            self.known_nodes.set(name, addresses, &mut self.moved);
+        }
+    }
+
+    pub fn note_nodes_listed(&mut self) {
+        if !std::mem::replace(&mut self.has_listed_nodes, true) {
+            self.nodes = Some(self.known_nodes.all().collect());
+            self.moved.clear();
+        }
     }
 
     pub fn set_nodes(&mut self, addresses: impl Iterator<Item = IpAddr>) {
@@ -53,12 +72,17 @@ impl Writer {
                 Change::PutSet(names::nodes(family), Set::new([Kind::Address(family)]).with_keys(addresses))
             }));
         }
+        changes.extend(self.moved.iter().filter(|_| self.has_listed_nodes).map(|(address, is_node)| {
+            let (set, key) = (names::nodes(Family::of(*address)), (*address).into());
+            if *is_node { Change::PutElement(set, key, Data::None) } else { Change::RemoveElement(set, key) }
+        }));
         changes
     }
 
     /// Call it once the changes have been made.
     pub fn note_written(&mut self, planner: &Planner, update: &Update) {
         self.nodes = None;
+        self.moved.clear();
         if update.layout_changed {
             self.policies = planner.layout().policies.clone();
         }
