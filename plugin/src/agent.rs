@@ -1,11 +1,12 @@
 //! Speaking to `tortie-node`, which may be absent or frozen.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
-use tortie_attachments::Attachment;
-use tortie_attachments::socket::{Connection, Request, SocketError};
+use tortie_attachments::socket::{Connection, Offer, Order, Request, ReserveRequest, SocketError};
+use tortie_attachments::{Attachment, Record};
 
 use crate::error::{Error, Result};
 
@@ -16,6 +17,9 @@ pub const START_PAUSE: Duration = Duration::from_millis(50);
 const NEEDED_PATIENCE: Duration = Duration::from_secs(20);
 const UNNEEDED_PATIENCE: Duration = Duration::from_secs(2);
 const FORGET_PATIENCE: Duration = Duration::from_millis(250);
+/// Longer than the agent waits for its stock.
+const ORDER_PATIENCE: Duration = Duration::from_secs(2);
+const HAND_OVER_PATIENCE: Duration = Duration::from_millis(500);
 const STATUS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Why a call cannot succeed without the agent.
@@ -40,7 +44,7 @@ impl Need {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub enum Failure {
     #[error(transparent)]
     Socket(#[from] SocketError),
     #[error("tortie-node did not answer within {0:?}")]
@@ -64,6 +68,63 @@ pub async fn admit(state_dir: &Path, attachment: &Attachment, need: Option<Need>
     };
     let asked = timeout(NEEDED_PATIENCE, async { connect(state_dir).await?.ask(&request).await }).await;
     answer(asked.ok(), NEEDED_PATIENCE).map_err(|failure| need.unmet(failure))
+}
+
+/// An ADD's connection to the agent's reserve.
+pub struct Reserve(Connection);
+
+impl Reserve {
+    pub async fn open(state_dir: &Path) -> Option<Self> {
+        Connection::open(state_dir).await.ok().map(Self)
+    }
+
+    pub async fn order(&mut self, order: &Order) -> Result<Offer, Failure> {
+        let ask = async {
+            self.0.send(&ReserveRequest::Take(order.clone())).await?;
+            self.0.receive_offer().await
+        };
+        answer(timeout(ORDER_PATIENCE, ask).await.ok(), ORDER_PATIENCE)
+    }
+
+    /// As [`admit`], for a pod whose policy the agent has been putting in force since it gave the addresses.
+    pub async fn admit(&mut self, state_dir: &Path, record: &Record, need: Option<Need>) -> Result<()> {
+        let (attachment, patience) = (record.attachment(), need.map_or(UNNEEDED_PATIENCE, |_| NEEDED_PATIENCE));
+        let ask = async {
+            self.0.verdict().await?;
+            if record.port_mappings.is_empty() { Ok(()) } else { self.0.ask(&Request::Admit(attachment.clone())).await }
+        };
+        match (answer(timeout(patience, ask).await.ok(), patience), need) {
+            (Ok(()), _) => {}
+            (Err(Failure::Socket(SocketError::Closed | SocketError::Broken(_))), _) => {
+                admit(state_dir, &attachment, need).await?;
+            }
+            (Err(failure), Some(need)) => return Err(need.unmet(failure)),
+            (Err(failure), None) => log::warn!("going on without the agent: {failure}"),
+        }
+        Ok(())
+    }
+
+    /// The agent begins its own work when the connection closes, and should not take a core from this call.
+    pub fn keep_until_exit(self) {
+        std::mem::forget(self);
+    }
+}
+
+/// Returns whether the agent will see to a queued release.
+pub async fn hand_release(state_dir: &Path, record: &Record) -> bool {
+    let ask = async {
+        let mut connection = Connection::open(state_dir).await?;
+        connection.send(&ReserveRequest::Settle { record: record.clone() }).await?;
+        connection.verdict().await
+    };
+    let outcome = answer(timeout(HAND_OVER_PATIENCE, ask).await.ok(), HAND_OVER_PATIENCE);
+    outcome.inspect_err(|failure| log::debug!("{failure}")).is_ok()
+}
+
+/// Whether an agent has run on this node, and does so no longer.
+pub async fn has_stopped(state_dir: &Path) -> bool {
+    let failure = Connection::open(state_dir).await.err();
+    matches!(failure, Some(SocketError::Absent { source, .. }) if source.kind() == ErrorKind::ConnectionRefused)
 }
 
 /// An agent that misses this sees the record go in any case.
@@ -93,6 +154,6 @@ async fn ask(state_dir: &Path, request: &Request, patience: Duration) -> Result<
     answer(timeout(patience, connection.ask(request)).await.ok(), patience)
 }
 
-fn answer(in_time: Option<Result<(), SocketError>>, patience: Duration) -> Result<(), Failure> {
+fn answer<T>(in_time: Option<Result<T, SocketError>>, patience: Duration) -> Result<T, Failure> {
     Ok(in_time.ok_or(Failure::Silent(patience))??)
 }

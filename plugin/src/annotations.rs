@@ -8,7 +8,7 @@ use tortie_datastore::model::Labels;
 use tortie_ipam::{Family, parse_cidr};
 
 use crate::cni::Mac;
-use crate::config::{self, Features};
+use crate::config::{self, Config, Features, Policy};
 use crate::error::{Error, Result};
 
 const NAMES: [&str; 8] = [
@@ -36,7 +36,7 @@ pub struct Wishes {
 }
 
 /// The first annotation among these that would mean something.
-pub fn first_known(annotations: &Labels) -> Option<String> {
+fn first_known(annotations: &Labels) -> Option<String> {
     NAMES.iter().map(|name| format!("{PREFIX}{name}")).find(|key| annotations.contains_key(key))
 }
 
@@ -45,6 +45,17 @@ pub fn invalid(name: &str, problem: impl AsRef<str>) -> Error {
 }
 
 impl Wishes {
+    /// As far as the config lets annotations apply.
+    pub fn under(config: &Config, pod: &Labels, namespace: &Labels, is_primary: bool) -> Result<Self> {
+        if config.policy == Policy::Kubernetes {
+            return Self::parse(pod, namespace, config.features, is_primary);
+        }
+        if let Some(key) = first_known(pod).or_else(|| first_known(namespace)) {
+            log::warn!("annotation {key} is ignored; set policy.type to k8s for it to apply");
+        }
+        Ok(Self::default())
+    }
+
     pub fn parse(pod: &Labels, namespace: &Labels, features: Features, is_primary: bool) -> Result<Self> {
         let inherited =
             |name: &str| list(pod, name).and_then(|own| if own.is_empty() { list(namespace, name) } else { Ok(own) });

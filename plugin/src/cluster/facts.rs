@@ -13,8 +13,8 @@ use tortie_datastore::{Error as StoreError, Key};
 use tortie_ipam::{Family, Holder, PodName, Survey, parse_cidr};
 
 use super::{Cluster, policy_needs_api};
-use crate::annotations::{self, Wishes};
-use crate::config::Policy;
+use crate::annotations::Wishes;
+use crate::config::{Config, Policy};
 use crate::error::{Error, Result};
 
 const LOCKED_PAUSE: Duration = Duration::from_millis(200);
@@ -128,21 +128,18 @@ impl Facts {
     }
 
     pub fn pod_cidr(&self, family: Family) -> Result<IpNetwork> {
-        self.pod_cidrs.iter().copied().find(|cidr| Family::of(cidr.ip()) == family).ok_or_else(|| {
-            let fix = "run kube-controller-manager with --allocate-node-cidrs and a --cluster-cidr of that family";
-            Error::TryLater(format!("Node {:?} has no {family} pod CIDR in spec.podCIDRs; {fix}", self.node_name))
-        })
+        pod_cidr(&self.pod_cidrs, family, &self.node_name)
     }
 
-    pub fn wishes(&self, cluster: &Cluster, is_primary: bool) -> Result<Wishes> {
+    pub fn wishes(&self, config: &Config, is_primary: bool) -> Result<Wishes> {
         let Some(pod) = &self.pod else { return Ok(Wishes::default()) };
-        let (on_pod, on_namespace) = (&pod.metadata.annotations, &self.namespace.metadata.annotations);
-        if cluster.config.policy == Policy::Kubernetes {
-            return Wishes::parse(on_pod, on_namespace, cluster.config.features, is_primary);
-        }
-        if let Some(key) = annotations::first_known(on_pod).or_else(|| annotations::first_known(on_namespace)) {
-            log::warn!("annotation {key} is ignored; set policy.type to k8s for it to apply");
-        }
-        Ok(Wishes::default())
+        Wishes::under(config, &pod.metadata.annotations, &self.namespace.metadata.annotations, is_primary)
     }
+}
+
+pub fn pod_cidr(pod_cidrs: &[IpNetwork], family: Family, node: &str) -> Result<IpNetwork> {
+    pod_cidrs.iter().copied().find(|cidr| Family::of(cidr.ip()) == family).ok_or_else(|| {
+        let fix = "run kube-controller-manager with --allocate-node-cidrs and a --cluster-cidr of that family";
+        Error::TryLater(format!("Node {node:?} has no {family} pod CIDR in spec.podCIDRs; {fix}"))
+    })
 }

@@ -13,7 +13,7 @@ use tortie_datastore::local::LocalBackend;
 use tortie_datastore::moving::Note;
 use tortie_datastore::{ApiGroup, EtcdSettings, Secret, Store};
 
-pub use facts::Facts;
+pub use facts::{Facts, pod_cidr};
 
 use crate::config::{Basics, Config, Policy, StoreKind, read_text_file};
 use crate::error::{Error, Result};
@@ -77,9 +77,12 @@ impl Cluster {
     }
 }
 
+pub fn etcd_identity(settings: &EtcdSettings) -> Datastore {
+    Datastore::etcd(settings.endpoints.iter().chain(&settings.discovery_srv))
+}
+
 fn etcd(settings: &EtcdSettings, timeout: Duration) -> Result<(Datastore, Store)> {
-    let identity = Datastore::etcd(settings.endpoints.iter().chain(&settings.discovery_srv));
-    Ok((identity, Store::new(EtcdBackend::new(settings, timeout)?)))
+    Ok((etcd_identity(settings), Store::new(EtcdBackend::new(settings, timeout)?)))
 }
 
 fn kubernetes(api: Api, group: Option<ApiGroup>) -> (Datastore, Store) {

@@ -124,7 +124,11 @@ async fn check_recorded(context: &Context<'_>, record: &Record) -> Result<()> {
     ensure(record.finished, || "its ADD did not finish".to_owned())?;
     for release in record.bookings() {
         let address = release.address;
-        let booked = tortie_ipam::is_booked(context.cluster.store()?, release).await?;
+        // The agent may book it to the pod at any moment, so the earlier state is looked for first.
+        let mut booked = false;
+        for state in record.reserved().filter(|reserved| reserved.address == address).chain([release]) {
+            booked = booked || tortie_ipam::is_booked(context.cluster.store()?, state).await?;
+        }
         ensure(booked, || format!("the datastore no longer has {address} allocated to this container"))?;
     }
     Ok(())

@@ -1,18 +1,15 @@
-//! DEL: remove the link, queue the release, and settle it if the datastore allows.
+//! DEL: remove the link, queue the release, and hand it to the agent or settle it if the datastore allows.
 
-use std::slice;
 use std::time::Duration;
 
-use futures_util::join;
 use tokio::time::timeout;
 use tortie_attachments::{ContainerLocks, Record, RecordName};
-use tortie_bookkeeping::{Sweep, Urgency, detach};
+use tortie_bookkeeping::{Sweep, detach};
 use tortie_wiring::Sandbox;
 
-use super::settle::{release_delegated, settle};
+use super::settle::{release, release_delegated};
 use super::sweep::{Depth, replay};
 use super::{Context, RELEASE_TIMEOUT, stand_in};
-use crate::agent;
 use crate::call::{Target, within};
 use crate::config::Document;
 use crate::delegate::Subject;
@@ -41,14 +38,8 @@ pub async fn del(node: &Node, document: &Document, target: &Target) -> Result<()
 
     let mut entry = node.state.enqueue(record);
     release_delegated(node, document, &entry.record, Subject::Inherited).await?;
-    let settled = async {
-        let mut context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
-        let entries = slice::from_mut(&mut entry);
-        context.following(async |context| settle(context, entries, Urgency::OwnCall).await).await.map(|()| context)
-    };
-    let (settled, ()) = join!(settled, agent::forget(&node.basics.state_dir, &target.attachment));
-    match settled {
-        Ok(context) if locks.is_some() => replay_others(&context, target).await,
+    match release(node, document, &mut entry).await {
+        Ok(Some(context)) if locks.is_some() => replay_others(&context, target).await,
         Ok(_) => {}
         Err(error) if entry.is_queued => log::warn!("the release is queued for a later call: {error}"),
         // Succeeding now would lose the address for good.

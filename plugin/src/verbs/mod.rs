@@ -6,6 +6,7 @@ mod del;
 mod gc;
 mod obtain;
 mod rebuild;
+mod room;
 mod settle;
 mod status;
 mod sweep;
@@ -44,7 +45,10 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn open(node: &'a Node, document: &'a Document, timeout: Option<Duration>) -> Result<Self> {
-        let config = Config::parse(document, &node.basics, &process_variables)?;
+        Self::connect(node, document, Config::parse(document, &node.basics, &process_variables)?, timeout)
+    }
+
+    fn connect(node: &'a Node, document: &'a Document, config: Config, timeout: Option<Duration>) -> Result<Self> {
         Ok(Self { node, document, cluster: Cluster::connect(&node.basics, config, timeout)? })
     }
 

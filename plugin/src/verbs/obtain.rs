@@ -3,20 +3,18 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::IpAddr;
-use std::slice;
 use std::time::SystemTime;
 
 use tokio::sync::SetOnce;
-use tortie_attachments::{Journal, Record, RecordName};
-use tortie_bookkeeping::detach::{self, LINGER_POLLS};
-use tortie_bookkeeping::{Sweep, attachment_of};
+use tortie_attachments::{Journal, Record};
+use tortie_bookkeeping::attachment_of;
 use tortie_datastore::model::Labels;
 use tortie_ipam::{
     Allocation, DEFAULT_COOLDOWN, Error as IpamError, Family, Holder, Host, Lease, Need, PodName, Range, RecentBlock,
     Survey,
 };
 
-use super::sweep::{Depth, sweep};
+use super::room::make_room;
 use super::{Context, stand_in};
 use crate::addressing;
 use crate::annotations::{self, Wishes};
@@ -218,15 +216,10 @@ async fn assign(context: &Context<'_>, progress: &Progress, request: &Request<'_
         };
         drop(turn);
         second_chances -= 1;
-        match &error {
-            IpamError::Taken { allocation: Some(taken), .. } => {
-                evict_older_sandbox(context, &holder, taken).await?;
-                detach::is_unrouted(context.node, taken.address, LINGER_POLLS).await?;
-            }
-            IpamError::Exhausted { .. } => second_chances = 0,
-            _ => {}
+        if matches!(error, IpamError::Exhausted { .. }) {
+            second_chances = 0;
         }
-        sweep(context, Some(&Attachment::of(&holder)), Depth::Thorough).await;
+        make_room(context, &holder, &error).await?;
     }
 }
 
@@ -245,25 +238,4 @@ async fn assign_in_turn(
         node.state.note_blocks(&node.boot_id, &host.recent_blocks, &used);
     }
     Ok(leases)
-}
-
-/// A pod's new sandbox takes its host link in any case. To hand a fixed address over, that must come first.
-async fn evict_older_sandbox(context: &Context<'_>, holder: &Holder, taken: &Allocation) -> Result<()> {
-    let (node, ours) = (context.node, Attachment::of(holder));
-    let same_pod = holder.pod.is_some() && taken.pod() == holder.pod && taken.node() == Some(&holder.node);
-    let older = attachment_of(taken).filter(|older| same_pod && older.interface == ours.interface);
-    let Some(older) = older.filter(|_| node.basics.persona.role == Role::Interface) else { return Ok(()) };
-    let guard = Sweep::new(node, Some(&ours))?;
-    if taken.attempt() == Some(&holder.attempt) || !guard.try_lock(&RecordName::of(&older))? {
-        return Ok(());
-    }
-    let namesake = node.netlink.link_named(&node.host_link_name(&ours, holder.pod.as_ref())).await?;
-    if let Some(link) = namesake.filter(|link| link.alias != Some(tortie_attachments::alias(&ours))) {
-        node.netlink.delete_link(&link).await?;
-    }
-    // One of ours has a record, and the sweep that follows finds it dead.
-    if !node.is_live(taken.address).await? {
-        tortie_ipam::release(context.cluster.store()?, slice::from_ref(&taken.release())).await?;
-    }
-    Ok(())
 }

@@ -1,9 +1,13 @@
 //! Finishing with detached records, as far as that depends on the config.
 
+use std::slice;
+
+use futures_util::join;
 use tortie_attachments::{Entry, Record};
 use tortie_bookkeeping::{Settlement, Urgency};
 
-use super::{Context, configured_delegate};
+use super::{Context, RELEASE_TIMEOUT, configured_delegate};
+use crate::agent;
 use crate::cni::Command;
 use crate::config::{Document, IpamPlugin};
 use crate::delegate::{Delegate, Subject};
@@ -27,6 +31,28 @@ pub(super) async fn release_delegated(
         Some(current) => current.forward(Command::Del, subject).await,
         None => Ok(()),
     }
+}
+
+/// Sees to a call's own release. Returns the way to the datastore, unless the agent has taken the work on.
+pub(super) async fn release<'a>(
+    node: &'a Node,
+    document: &'a Document,
+    entry: &mut Entry,
+) -> Result<Option<Context<'a>>> {
+    let (state_dir, attachment) = (&node.basics.state_dir, entry.record.attachment());
+    let is_from_reserve = entry.is_queued && entry.record.finished && entry.record.reserved().next().is_some();
+    if is_from_reserve && agent::hand_release(state_dir, &entry.record).await {
+        return Ok(None);
+    }
+    let settled = async {
+        let mut context = Context::open(node, document, Some(RELEASE_TIMEOUT))?;
+        let entries = slice::from_mut(entry);
+        context
+            .following(async |context| settle(context, entries, Urgency::OwnCall).await)
+            .await
+            .map(|()| Some(context))
+    };
+    join!(Box::pin(settled), agent::forget(state_dir, &attachment)).0
 }
 
 /// The caller holds the entries' containers' locks.
