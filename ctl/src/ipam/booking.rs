@@ -38,6 +38,8 @@ pub enum Usage {
     Pod,
     Container,
     Tunnel,
+    /// Kept ready by its node's agent, which may have handed it out a moment ago.
+    Reserve,
     /// A virtual machine, a Service or whatever else outlives a sandbox.
     Other,
 }
@@ -50,6 +52,7 @@ impl Booking {
     fn of(allocation: &Allocation, block_node: Option<&str>) -> Self {
         let (attribute, release) = (|name| allocation.owner.attribute(name), allocation.release());
         let usage = match (attribute("type"), attribute("vmi-name")) {
+            _ if allocation.is_reserve() => Usage::Reserve,
             (Some(kind), _) if kind.ends_with("TunnelAddress") => Usage::Tunnel,
             (None, None) if attribute("pod").and(attribute("namespace")).is_some() => Usage::Pod,
             (None, None) if allocation.container().is_some() => Usage::Container,
@@ -100,6 +103,7 @@ impl Display for Booking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.pod, self.usage) {
             (_, Usage::Tunnel) => f.write_str("the tunnel")?,
+            (_, Usage::Reserve) => f.write_str("the reserve")?,
             (Some(pod), _) => write!(f, "pod {pod}")?,
             (None, _) if self.release.handle.is_empty() => f.write_str("an unnamed holder")?,
             (None, _) => write!(f, "handle {}", self.release.handle)?,

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnetwork::IpNetwork;
+use tokio::time::{Instant, sleep};
 use tortie_datastore::model::Block;
 use tortie_datastore::{Error as StoreError, Store, Stored};
 use tortie_ipam::{Error as IpamError, covers, fence_block, overlap};
@@ -16,6 +18,8 @@ use crate::output::{Progress, counted};
 
 const MOST_NAMED: usize = 20;
 const MOST_ROUNDS: usize = 50;
+const RESERVE_PATIENCE: Duration = Duration::from_secs(10);
+const RESERVE_PAUSE: Duration = Duration::from_millis(200);
 
 /// All of `whole` that lies in none of `kept`.
 pub struct Range {
@@ -29,6 +33,8 @@ pub struct Occupants {
     holders: BTreeMap<IpAddr, String>,
     /// They are not in the way: each node's agent takes another.
     pub tunnels: usize,
+    /// Each agent gives its own back once no pool offers them.
+    reserved: BTreeMap<IpAddr, String>,
     /// Kept only while nobody is in the way.
     blocks: Vec<Stored<Block>>,
 }
@@ -61,6 +67,7 @@ impl Range {
             for booking in Booking::all_in(&stored.value) {
                 match booking.usage {
                     Usage::Tunnel => found.tunnels += 1,
+                    Usage::Reserve => drop(found.reserved.insert(booking.address(), booking.to_string())),
                     _ => drop(found.holders.insert(booking.address(), booking.to_string())),
                 }
             }
@@ -74,7 +81,7 @@ impl Range {
     pub async fn fence(&self, store: &Store) -> Result<Occupants> {
         let mut is_fenced = false;
         for _ in 0..MOST_ROUNDS {
-            let occupants = self.booked(store).await?;
+            let occupants = self.booked_once_reserves_are_back(store).await?;
             if is_fenced || !occupants.is_empty() {
                 return Ok(occupants);
             }
@@ -89,6 +96,23 @@ impl Range {
             }
         }
         Err(IpamError::Contention.into())
+    }
+
+    /// A reserve that stays is in the way, as its agent may be cut off and handing it out.
+    async fn booked_once_reserves_are_back(&self, store: &Store) -> Result<Occupants> {
+        let deadline = Instant::now() + RESERVE_PATIENCE;
+        loop {
+            let mut found = self.booked(store).await?;
+            if found.reserved.is_empty() || !found.is_empty() {
+                return Ok(found);
+            }
+            if Instant::now() >= deadline {
+                let advice = "start its agent, or use ipam release if none runs";
+                found.holders.extend(found.reserved.iter().map(|(address, it)| (*address, format!("{it}; {advice}"))));
+                return Ok(found);
+            }
+            sleep(RESERVE_PAUSE).await;
+        }
     }
 }
 

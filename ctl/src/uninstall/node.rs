@@ -17,8 +17,17 @@ use crate::migrate::adoption::abandon;
 use crate::output::counted;
 
 /// By name, since the folder is the operator's choice and may hold more. `store/` is data, and stays.
-const STATE: [&str; 8] =
-    ["attachments", "releases", "addresses", "freed", "recent-blocks", "inheritance", "ipam.lock", "containers.lock"];
+const STATE: [&str; 9] = [
+    "attachments",
+    "releases",
+    "grants",
+    "addresses",
+    "freed",
+    "recent-blocks",
+    "inheritance",
+    "ipam.lock",
+    "containers.lock",
+];
 const AGENTS_STATE: [&str; 3] = ["agent.sock", "calls.sock", "agent.lock"];
 /// Each is the last to go of the files that it stands for.
 const TELLTALES: [&str; 3] =

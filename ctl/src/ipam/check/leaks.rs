@@ -45,7 +45,7 @@ fn is_deleted(census: &Census, node: &str, held: &[&Booking]) -> bool {
         is_recorded: if census.on_etcd { stored.is_some() } else { exists },
         in_kubernetes: may_be_in_kubernetes.then_some(exists),
         was_seen_to_go: false,
-        has_tunnel: held.iter().any(|booking| booking.usage == Usage::Tunnel),
+        has_tunnel: held.iter().any(|booking| matches!(booking.usage, Usage::Tunnel | Usage::Reserve)),
         has_plain_containers: held.iter().any(|booking| booking.usage == Usage::Container),
     };
     // The plugin may know its node by another name than Kubernetes does.
