@@ -6,7 +6,7 @@ DEBUG := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/debug
 # Most tests wait on the kernel or a server, so more of them than there are cores can run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: demo test test-full dist bench bench-agent lint
+.PHONY: demo test test-full dist bench bench-plugin bench-agent lint
 .NOTPARALLEL:
 
 demo:
@@ -34,8 +34,8 @@ dist:
 	scripts/dist.sh $(DIST_PACKAGES)
 	scripts/package.sh
 
-bench: dist
-	scripts/tools.sh network stores plugins
+bench-plugin: dist image
+	scripts/tools.sh test
 	cargo build --locked --package tortie-tests --bin tortie-bench
 	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/tortie-bench" $(STORES)
 
@@ -44,7 +44,7 @@ bench-agent: dist
 	cargo build --locked --package tortie-tests --bin agent-bench
 	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/agent-bench" $(PARTS)
 
-bench: bench-agent
+bench: bench-plugin bench-agent
 
 lint:
 	scripts/tools.sh lint

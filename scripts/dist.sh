@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds static binaries into dist/bin: dist.sh [PACKAGE...]. Each package's binary has the package's name.
+# Builds static binaries into dist/bin: dist.sh [PACKAGE...]. Each package has a binary of its name.
 # TARGET names another Rust target, whose linker and C compiler the caller must have set up.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -16,7 +16,9 @@ export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/rustc-no-pie.sh
 cargo build --locked --release --target "$target" "${@/#/--package=}"
 
 mkdir -p dist/bin
-for binary in "$@"; do
+binaries=("$@")
+[[ " $* " != *" cni-conformance "* ]] || binaries+=(cni-floor)
+for binary in "${binaries[@]}"; do
   # A rename, because the old binary may be running.
   cp "$built/$binary" "dist/bin/.$binary"
   mv "dist/bin/.$binary" "dist/bin/$binary"

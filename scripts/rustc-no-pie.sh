@@ -1,7 +1,7 @@
 #!/bin/sh
-# Wraps rustc to link the plugin, and only the plugin, at a fixed address. It runs for milliseconds, of which
-# relocating itself would be a good share.
-if [ "${CARGO_BIN_NAME:-}" = tortie ]; then
+# Wraps rustc to link the plugin and the benchmark's floor, and nothing else, at a fixed address. They run for
+# milliseconds, of which relocating themselves would be a good share.
+if [ "${CARGO_BIN_NAME:-}" = tortie ] || [ "${CARGO_BIN_NAME:-}" = cni-floor ]; then
   exec "$@" -C relocation-model=static
 fi
 exec "$@"

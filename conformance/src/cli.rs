@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, value_parser};
 use serde_json::{Map, Value};
 
+use crate::bench::BenchArgs;
 use crate::report::Format;
 
 const EXIT_CODES: &str = "\
@@ -27,6 +28,8 @@ pub enum Command {
     /// Run the checks against the plugins of a network configuration
     #[command(after_help = EXIT_CODES)]
     Run(Box<RunArgs>),
+    /// Time the ADD and DEL of several network configurations, side by side
+    Bench(Box<BenchArgs>),
     /// List the checks, each with its level and its section of the specification
     List,
 }
@@ -103,7 +106,7 @@ pub struct PodName {
     pub name: String,
 }
 
-fn parse_pod(text: &str) -> Result<PodName, &'static str> {
+pub fn parse_pod(text: &str) -> Result<PodName, &'static str> {
     let is_name = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
     match text.trim().split_once('/') {
         Some((namespace, name)) if is_name(namespace) && is_name(name) => {
@@ -122,7 +125,7 @@ fn parse_cni_arg(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some(("CNI_COMMAND" | "CNI_CONTAINERID" | "CNI_NETNS" | "CNI_IFNAME" | "CNI_ARGS" | "CNI_PATH", _)) => {
             Err("the suite sets this variable; see --cni-args and --plugin-dir")

@@ -31,7 +31,7 @@ pub fn watch() -> io::Result<Interrupt> {
                 if flag.swap(true, Ordering::Relaxed) {
                     process::exit(KILLED_BY_SIGINT);
                 }
-                eprintln!("cni-conformance: stopping after this check; interrupt again to leave its pods behind");
+                eprintln!("cni-conformance: stopping after this step; interrupt again to leave its pods behind");
             }
         })
     });

@@ -26,7 +26,7 @@ pub struct Setup {
     pub claimed: Vec<Version>,
     pub parallel: usize,
     cni_args: Vec<String>,
-    pod_names: Vec<PodName>,
+    pub pod_names: Vec<PodName>,
 }
 
 impl Setup {
@@ -39,6 +39,7 @@ impl Setup {
             env: environment(&args.env),
             capability_args: args.capability_args.clone().unwrap_or_default(),
             timeout: Duration::from_secs(args.timeout),
+            measures_memory: false,
             owed: Default::default(),
         };
         for plugin in runtime.network.plugins() {
@@ -181,6 +182,6 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
-fn random_hex(digits: usize) -> String {
+pub fn random_hex(digits: usize) -> String {
     (0..digits).map(|_| fastrand::digit(16)).collect()
 }

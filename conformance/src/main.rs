@@ -1,5 +1,6 @@
 //! `cni-conformance` plays the container runtime to any CNI plugin and judges what the plugin does.
 
+mod bench;
 mod checks;
 mod cli;
 mod interrupt;
@@ -30,6 +31,9 @@ fn main() -> ExitCode {
     } else {
         match Cli::parse().command {
             Command::Run(args) => run(&args),
+            Command::Bench(args) => {
+                bench::run(&args).and_then(|figures| Ok(print(&figures).map(|()| ExitCode::SUCCESS)?))
+            }
             Command::List => list(),
         }
     };

@@ -7,6 +7,7 @@
 
 mod agent;
 mod authority;
+pub mod bench;
 mod call;
 pub mod cluster;
 mod daemon;
@@ -32,6 +33,7 @@ mod scratch;
 mod site;
 mod snapshot;
 mod timing;
+pub mod tracer;
 mod traffic;
 
 pub use agent::Agent;

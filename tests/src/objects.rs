@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::{ApiServer, Etcd, merged};
 
 const RESOURCES: &str = "/calico/resources/v3/projectcalico.org";
+const RESERVE: &str = "tortie-reserve-";
 const CRDS: &str = "/apis/crd.projectcalico.org/v1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,8 +151,23 @@ impl Objects<'_> {
         self.remove(kind, &self.id(kind, name));
     }
 
-    /// Every booked address, in order.
+    /// The addresses of pods and tunnels, in order.
     pub fn allocations(&self) -> Vec<Allocation> {
+        self.holdings().into_iter().filter(|it| !it.handle.starts_with(RESERVE)).collect()
+    }
+
+    /// The addresses of the agents' reserves, in order.
+    pub fn reserved(&self) -> Vec<Allocation> {
+        self.holdings().into_iter().filter(|it| it.handle.starts_with(RESERVE)).collect()
+    }
+
+    /// The keys or names of the handles, bar the reserves'.
+    pub fn handles(&self) -> Vec<String> {
+        self.list(Kind::Handle).into_keys().filter(|id| !id.contains(RESERVE)).collect()
+    }
+
+    /// Every taken address, in order.
+    pub fn holdings(&self) -> Vec<Allocation> {
         let mut all: Vec<_> = self.specs(Kind::Block).iter().flat_map(allocations_in).collect();
         all.sort_by_key(|allocation| allocation.address);
         all
@@ -161,11 +177,11 @@ impl Objects<'_> {
         self.allocations().into_iter().map(|allocation| allocation.address).collect()
     }
 
-    /// Asserts that no address, handle or endpoint is left.
+    /// Asserts that no address, handle or endpoint is left, outside a reserve.
     #[track_caller]
     pub fn assert_nothing_booked(&self) {
         assert_eq!(self.allocations(), [], "addresses are still booked");
-        assert_eq!(self.list(Kind::Handle), BTreeMap::new(), "handles are left");
+        assert_eq!(self.handles(), [""; 0], "handles are left");
         if !matches!(self, Self::Kubernetes(_)) {
             assert_eq!(self.list(Kind::Endpoint), BTreeMap::new(), "endpoints are left");
         }

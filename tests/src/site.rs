@@ -28,20 +28,24 @@ pub struct Site {
 impl Site {
     /// With an API server only if that is the datastore.
     pub fn new(datastore: Datastore) -> Self {
-        Self::build(datastore, datastore == Datastore::Kubernetes, EtcdOptions::default())
+        Self::build(datastore, (datastore == Datastore::Kubernetes).then(SharedApiServer::take), EtcdOptions::default())
     }
 
     /// With an API server whatever the datastore.
     pub fn in_kubernetes(datastore: Datastore) -> Self {
-        Self::build(datastore, true, EtcdOptions::default())
+        Self::build(datastore, Some(SharedApiServer::take()), EtcdOptions::default())
+    }
+
+    /// With an API server of its own, which takes seconds to start.
+    pub fn in_own_kubernetes(datastore: Datastore) -> Self {
+        Self::build(datastore, Some(SharedApiServer::unshared()), EtcdOptions::default())
     }
 
     pub fn on_etcd(options: EtcdOptions) -> Self {
-        Self::build(Datastore::Etcd, false, options)
+        Self::build(Datastore::Etcd, None, options)
     }
 
-    fn build(datastore: Datastore, kubernetes: bool, options: EtcdOptions) -> Self {
-        let api = kubernetes.then(SharedApiServer::take);
+    fn build(datastore: Datastore, api: Option<SharedApiServer>, options: EtcdOptions) -> Self {
         let lan = api.as_ref().map_or_else(Lan::new, |api| api.lan().clone());
         let etcd = (datastore == Datastore::Etcd).then(|| Etcd::start_with(lan.hub(), options));
         let node = join(&lan, api.as_deref(), "node-a");

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::process::{ExitStatus, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -59,6 +59,16 @@ pub struct Reply {
     pub status: ExitStatus,
     pub stdout: Vec<u8>,
     pub stderr: String,
+    pub cost: Cost,
+}
+
+/// Of a plugin, and of those before it in its list.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// From the start of each process to its end.
+    pub time: Duration,
+    /// Only of traced calls.
+    pub peak_kib: u64,
 }
 
 impl Call {
@@ -88,11 +98,11 @@ impl Call {
 
     /// Runs the plugin in the calling thread's namespaces. Not ending in time fails whichever check made the call.
     pub(super) fn execute(&self, timeout: Duration) -> Verdict<Reply> {
-        let binary = self.program.file_name().unwrap_or_default().display();
-        let label = format!("{binary} {}", self.variable("CNI_COMMAND"));
-        let input = self.raw_input.map_or_else(|| Value::from(self.config.clone()).to_string(), str::to_owned);
+        let (label, input, mut command) = (self.label(), self.input(), Command::from(self.command()));
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut child = self.spawn().map_err(|error| Stop::Fail(format!("{label} cannot be started: {error}")))?;
+            let started = Instant::now();
+            let mut child =
+                command.spawn().map_err(|error| Stop::Fail(format!("{label} cannot be started: {error}")))?;
             let group = child.id().map(|id| Pid::from_raw(id.cast_signed()));
             let Ok(ended) = tokio::time::timeout(timeout, converse(&mut child, &input)).await else {
                 // The group holds the delegates too. It may have ended by itself just now.
@@ -101,14 +111,35 @@ impl Call {
                 return Err(Stop::Fail(format!("{label} did not end within {} s and was killed", timeout.as_secs())));
             };
             let (status, stdout, stderr) = ended?;
-            Ok(Reply { label, status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+            let cost = Cost { time: started.elapsed(), ..Cost::default() };
+            Ok(Reply { label, status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned(), cost })
         })
     }
 
-    fn spawn(&self) -> io::Result<Child> {
-        let mut command = Command::new(&self.program);
+    pub(super) fn trace(&self, timeout: Duration) -> Verdict<Reply> {
+        let (Output { status, stdout, .. }, peak_kib) = super::traced::run(self.command(), &self.input(), timeout)?;
+        Ok(Reply {
+            label: self.label(),
+            status,
+            stdout,
+            stderr: String::new(),
+            cost: Cost { peak_kib, ..Cost::default() },
+        })
+    }
+
+    fn label(&self) -> String {
+        format!("{} {}", self.program.file_name().unwrap_or_default().display(), self.variable("CNI_COMMAND"))
+    }
+
+    fn input(&self) -> String {
+        self.raw_input.map_or_else(|| Value::from(self.config.clone()).to_string(), str::to_owned)
+    }
+
+    fn command(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
         command.env_clear().envs(&self.env).process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
     }
 }
 
@@ -134,6 +165,13 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
 }
 
 impl Reply {
+    pub(super) fn after(self, Self { cost: before, .. }: &Self) -> Self {
+        Self {
+            cost: Cost { time: before.time + self.cost.time, peak_kib: before.peak_kib.max(self.cost.peak_kib) },
+            ..self
+        }
+    }
+
     pub fn succeeded(self) -> Verdict<Self> {
         require!(self.status.success(), "{} failed ({}): {}", self.label, self.status, self.complaint());
         Ok(self)

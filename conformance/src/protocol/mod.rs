@@ -5,9 +5,10 @@ mod network;
 mod result;
 mod runtime;
 mod shape;
+mod traced;
 mod version;
 
-pub use call::{Call, Reply, Verb};
+pub use call::{Call, Cost, Reply, Verb};
 pub use network::{Network, PluginConfig};
 pub use result::AddResult;
 pub use runtime::{Pod, Runtime};

@@ -39,6 +39,8 @@ pub struct Runtime {
     pub env: BTreeMap<String, String>,
     pub capability_args: Map<String, Value>,
     pub timeout: Duration,
+    /// Calls are traced, and their times mean nothing.
+    pub measures_memory: bool,
     /// The DEL that each ADD is still owed. Clones share it.
     pub owed: Arc<Mutex<Vec<Call>>>,
 }
@@ -96,7 +98,7 @@ impl Runtime {
 
     /// Runs one call, and keeps account of the DELs that it makes due or settles.
     pub fn execute(&self, call: &Call) -> Verdict<Reply> {
-        let reply = call.execute(self.timeout);
+        let reply = if self.measures_memory { call.trace(self.timeout) } else { call.execute(self.timeout) };
         let success = reply.as_ref().ok().filter(|reply| reply.status.success());
         match call.variable("CNI_COMMAND") {
             "ADD" => {
@@ -132,7 +134,9 @@ impl Runtime {
         let mut reply = self.execute(&self.pod_call(&self.network.first, Verb::Add, pod, None))?;
         for plugin in self.plugins().into_iter().skip(1) {
             if reply.status.success() {
-                reply = self.execute(&self.pod_call(plugin, Verb::Add, pod, Some(&AddResult(reply.object()?))))?;
+                reply = self
+                    .execute(&self.pod_call(plugin, Verb::Add, pod, Some(&AddResult(reply.object()?))))?
+                    .after(&reply);
             }
         }
         Ok(reply)
@@ -175,9 +179,10 @@ impl Runtime {
     }
 
     fn until_failure(&self, calls: impl Iterator<Item = Call>) -> Verdict<Reply> {
-        let mut last = None;
+        let mut last: Option<Reply> = None;
         for call in calls {
-            if !last.insert(self.execute(&call)?).status.success() {
+            let reply = last.iter().fold(self.execute(&call)?, Reply::after);
+            if !last.insert(reply).status.success() {
                 break;
             }
         }

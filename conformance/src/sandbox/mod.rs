@@ -7,12 +7,13 @@ mod forward;
 mod mounts;
 mod uplink;
 
+use std::fs::File;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
 use anyhow::{Context, bail};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{getegid, geteuid};
 use tokio::sync::oneshot;
 
@@ -91,6 +92,20 @@ impl Sandbox {
         }
         Ok(Host { netns, written })
     }
+}
+
+/// Moves the calling thread to the host of the process whose `/proc/PID/ns` this is. Only our own mounts are private.
+pub fn join(namespaces: &Path) -> anyhow::Result<Host> {
+    unshare(CloneFlags::CLONE_FS)?;
+    let handles: io::Result<Vec<File>> =
+        ["net", "uts", "mnt"].iter().map(|it| File::open(namespaces.join(it))).collect();
+    handles?.iter().try_for_each(|handle| setns(handle, CloneFlags::empty())).context("cannot join it; run as root")?;
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mounts::stop_propagation()?;
+    fs::create_dir_all(SCRATCH)?;
+    mounts::cover_with_empty_folder(Path::new(SCRATCH))?;
+    fs::create_dir(TEMP_DIR)?;
+    Ok(Host { netns: Netns::current(), written: Vec::new() })
 }
 
 fn become_root_in_user_namespace() -> io::Result<()> {

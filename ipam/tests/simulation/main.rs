@@ -55,6 +55,12 @@ fn no_address_has_two_owners_and_none_leaks() {
             "deleted node's addresses reclaimed",
             "empty block given up",
             "strays swept",
+            "pod added from the reserve",
+            "add killed before its record",
+            "agent killed at work",
+            "grant booked",
+            "grant undone",
+            "reserve asked back",
         ];
         assert_eq!(expected.iter().find(|event| !total.contains_key(**event)), None, "this never happened");
     }
@@ -85,5 +91,11 @@ fn a_node_that_forgets_the_intent_of_a_failed_add_is_caught() {
 #[test]
 fn an_agent_that_does_not_look_for_the_node_again_before_reclaiming_is_caught() {
     let fault = first_fault(Sabotage::ReclaimOnOldEvidence);
+    assert!(fault.contains("not booked"), "{fault}");
+}
+
+#[test]
+fn an_agent_that_frees_its_reserve_without_reading_the_grants_is_caught() {
+    let fault = first_fault(Sabotage::IgnoreGrants);
     assert!(fault.contains("not booked"), "{fault}");
 }

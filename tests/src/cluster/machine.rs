@@ -152,6 +152,8 @@ fn kubelet_config() -> Value {
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "resolvConf": "",
+        // A full node, and the network's own pod.
+        "maxPods": 120,
         // Only the test's own hosts can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},

@@ -1,39 +1,47 @@
 //! One API server for all the tests of a process, lent to one at a time.
 
 use std::ops::Deref;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
 use super::ApiServer;
 use crate::Lan;
 
-static SERVER: LazyLock<(Lan, ApiServer)> = LazyLock::new(|| {
+static SERVER: LazyLock<Arc<(Lan, ApiServer)>> = LazyLock::new(start);
+static TURN: Mutex<()> = Mutex::new(());
+
+fn start() -> Arc<(Lan, ApiServer)> {
     let lan = Lan::new();
     let server = ApiServer::start(lan.hub());
     server.install_crds();
-    (lan, server)
-});
-static TURN: Mutex<()> = Mutex::new(());
+    Arc::new((lan, server))
+}
 
 /// The shared server, with our CRDs, and with no Pod, Node, Calico object or Namespace of an earlier test.
 ///
 /// Leave its CRDs, roles and built-in Namespaces as they are. Taking it twice in one test never returns.
 pub struct SharedApiServer {
-    _turn: MutexGuard<'static, ()>,
+    server: Arc<(Lan, ApiServer)>,
+    _turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl SharedApiServer {
     pub fn take() -> Self {
-        let shared = Self { _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
+        let shared = Self { _turn: Some(TURN.lock().unwrap_or_else(PoisonError::into_inner)), server: SERVER.clone() };
         shared.restart();
         shared.wipe();
         shared
     }
 
+    /// A new server that nobody else is lent, and that ends when this is dropped.
+    pub fn unshared() -> Self {
+        Self { server: start(), _turn: None }
+    }
+
     /// The LAN whose hub it runs on.
     pub fn lan(&self) -> &Lan {
-        &SERVER.0
+        &self.server.0
     }
 
     fn wipe(&self) {
@@ -73,6 +81,6 @@ impl Deref for SharedApiServer {
     type Target = ApiServer;
 
     fn deref(&self) -> &ApiServer {
-        &SERVER.1
+        &self.server.1
     }
 }

@@ -11,7 +11,11 @@ const RECLAIMED: &str = "tortie_chores_reclaimed_total";
 
 fn start_agent(site: &Site, node: &Node, quarantine: &str) -> Agent {
     let times = [("TORTIE_NODE_QUARANTINE_SECONDS", quarantine), ("TORTIE_LEASE_SECONDS", "6")];
-    site.agent(node, &[&times[..], &[("TORTIE_EMPTY_BLOCK_SECONDS", "1"), ("TORTIE_POLICY", "off")]].concat())
+    site.agent(
+        node,
+        &[&times[..], &[("TORTIE_EMPTY_BLOCK_SECONDS", "1"), ("TORTIE_RESERVE", "0"), ("TORTIE_POLICY", "off")]]
+            .concat(),
+    )
 }
 
 fn put_pool(site: &Site, cidr: &str) {

@@ -9,5 +9,6 @@ mod firewall;
 mod host;
 mod pods;
 mod repair;
+mod reserve;
 mod routing;
 mod startup;

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use tortie_tests::tracer::{Then, interrupt, outcome_of, steps};
+
 use crate::scene::*;
-use crate::tracer::{Then, interrupt, outcome_of, steps};
 use crate::victim::{Recovery, Verb, Victim};
 
 on_stores!(

@@ -22,7 +22,6 @@ macro_rules! on_stores {
 mod churn;
 mod gate;
 mod scene;
-mod tracer;
 mod victim;
 
 mod collecting;

@@ -4,8 +4,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use tortie_tests::tracer::{Then, interrupt, steps};
+
 use crate::scene::*;
-use crate::tracer::{Then, interrupt, steps};
 
 on_stores!(
     an_allocation_made_after_gc_took_its_snapshot_survives,

@@ -1,7 +1,8 @@
 //! Reboots that skip every DEL, at awkward moments.
 
+use tortie_tests::tracer::{Then, interrupt, steps};
+
 use crate::scene::*;
-use crate::tracer::{Then, interrupt, steps};
 
 on_stores!(a_power_cut_that_blanks_every_record_leaks_nothing);
 on_stores!([local, etcd]:

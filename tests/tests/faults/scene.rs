@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 
 pub use serde_json::{Value, json};
+pub use tortie_tests::tracer::seeded;
 pub use tortie_tests::*;
 
 pub const SUBNETS: [&str; 2] = ["10.244.0.0/24", "fd00:244::/64"];
@@ -209,10 +210,4 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 pub fn assert_prompt(deleted: &Outcome) {
     deleted.ok();
     assert!(deleted.elapsed.as_secs() < 6, "DEL took {:?}: {}", deleted.elapsed, deleted.stderr);
-}
-
-pub fn seeded() -> fastrand::Rng {
-    let seed = std::env::var("TORTIE_TEST_SEED").map_or(1, |text| text.parse().expect("a number in TORTIE_TEST_SEED"));
-    println!("TORTIE_TEST_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
 }

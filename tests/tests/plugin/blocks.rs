@@ -159,3 +159,19 @@ fn fields_that_we_do_not_know_survive_add_and_del(store: Datastore) {
         (&json!(9_007_199_254_740_993_u64), &json!("kept"))
     );
 }
+
+#[test]
+fn probing_a_large_pool_finds_every_block_and_none_twice() {
+    let site = Site::new(Datastore::Etcd);
+    site.objects().put_pool("pool", json!({"cidr": "10.2.0.0/15", "blockSize": 20}));
+    site.objects().configure_ipam(true, true, 0);
+    let add = |number: u32| {
+        let as_node =
+            json!({"type": "tortie-ipam", "nodename": format!("n{number}"), "state_dir": format!("/run/n{number}")});
+        site.node.add(&site.config(as_node), &site.node.sandbox())
+    };
+    (0..32).for_each(|number| drop(add(number).ok()));
+    let blocks: std::collections::BTreeSet<String> = owners(&site).into_iter().map(|(_, node)| node).collect();
+    assert_eq!(blocks.len(), 32);
+    assert!(add(32).error().1.contains("10.2.0.0/15"));
+}

@@ -20,7 +20,7 @@ pub struct Chore {
 }
 
 impl World {
-    fn store(&self) -> Store {
+    pub(super) fn store(&self) -> Store {
         Store::new(self.client.clone())
     }
 
@@ -35,7 +35,9 @@ impl World {
     /// The machine goes, with its pods and all its records. Another may take its name at any moment.
     pub(super) fn delete_node(&mut self) {
         self.count("node deleted");
-        let node = self.any_node();
+        let index = self.rng.usize(..self.boots.len());
+        let node = format!("node-{index}");
+        self.reserves[index] = Default::default();
         self.calls.retain(|call| call.record.holder.node != node);
         self.records.retain(|record| record.holder.node != node);
         self.chores.retain(|chore| chore.job != Job::Tunnel(node.clone()));
@@ -69,7 +71,7 @@ impl World {
         }
     }
 
-    fn blocks(&self) -> Vec<Block> {
+    pub(super) fn blocks(&self) -> Vec<Block> {
         self.objects.all(&Scope::Blocks).map(|entry| entry.parse::<Block>().unwrap().value).collect()
     }
 

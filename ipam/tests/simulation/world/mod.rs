@@ -1,6 +1,7 @@
 //! The scheduler, its faults, and the invariants that it checks.
 
 mod agents;
+mod reserves;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -15,6 +16,7 @@ use tortie_datastore::{Change, Error as StoreError, Key, Scope, Store, Write};
 use tortie_ipam::{Demand, Error, Family, Holder, Lease, Origin, Tunnel};
 
 use self::agents::Chore;
+use self::reserves::Reserve;
 use crate::chores::Deleted;
 use crate::datastore::{Answer, Ask, Client, Objects, Reply, Request};
 use crate::node::{self, Outcome, Record};
@@ -34,6 +36,7 @@ pub enum Sabotage {
     IgnoreRevisions,
     ForgetFailedAdds,
     ReclaimOnOldEvidence,
+    IgnoreGrants,
 }
 
 struct Call {
@@ -51,6 +54,8 @@ pub struct World {
     records: Vec<Rc<Record>>,
     calls: Vec<Call>,
     chores: Vec<Chore>,
+    keeps_reserves: bool,
+    reserves: Vec<Reserve>,
     deleted: Deleted,
     ever_deleted: BTreeSet<String>,
     /// The address that each node's agent has put on its tunnel.
@@ -76,6 +81,8 @@ impl World {
         let (records, calls, answers, strays, tally) = Default::default();
         let (chores, deleted, ever_deleted, tunnels) = Default::default();
         let mut world = Self {
+            keeps_reserves: seed % 2 == 1,
+            reserves: boots.iter().map(|_| Reserve::default()).collect(),
             chores,
             deleted,
             ever_deleted,
@@ -105,7 +112,8 @@ impl World {
     }
 
     async fn step(&mut self) -> Checked {
-        match self.rng.u32(..1000) {
+        let choice = self.rng.u32(..1000);
+        match choice {
             0..6 => self.crash(),
             6 => self.reboot(),
             7 => {
@@ -120,7 +128,8 @@ impl World {
             156..161 => self.revive_node(),
             161 => self.crash_chore(),
             162..182 => self.start_chore(),
-            182..595 => self.serve()?,
+            182..242 if self.keeps_reserves => self.run_agent(),
+            _ if choice < 595 => self.serve()?,
             _ => self.deliver(),
         }
         self.poll_calls()
@@ -146,7 +155,12 @@ impl World {
 
     /// A container's calls take turns, as its lock makes them. A node's do not: its lock is optional.
     fn start_call(&mut self) {
-        let (node, container) = (self.rng.usize(..self.boots.len()), self.rng.u8(..CONTAINERS_PER_NODE));
+        let node = self.rng.usize(..self.boots.len());
+        self.start_call_on(node);
+    }
+
+    fn start_call_on(&mut self, node: usize) {
+        let container = self.rng.u8(..CONTAINERS_PER_NODE);
         let container_id = format!("{node}-{container}");
         let is_its = |record: &Rc<Record>| record.holder.container_id == container_id;
         if self.calls.len() >= MOST_CALLS_AT_ONCE || self.calls.iter().any(|call| is_its(&call.record)) {
@@ -174,7 +188,7 @@ impl World {
         };
         self.count("add begun");
         let attempt = format!("{}{}", self.tally["add begun"], if demands[0].fixed.is_some() { "-fixed" } else { "" });
-        let (node, boot_id) = (format!("node-{node}"), self.boots[node].to_string());
+        let (index, node, boot_id) = (node, format!("node-{node}"), self.boots[node].to_string());
         let holder = Holder {
             network: "pods".into(),
             container_id,
@@ -185,6 +199,9 @@ impl World {
             attempt,
         };
         let record = Record::new(holder);
+        if demands == [pools(Family::V4)] && self.add_from_reserve(index, &record) {
+            return;
+        }
         self.records.push(record.clone());
         let work = Box::pin(node::add(Store::new(self.client.clone()), record.clone(), demands));
         self.calls.push(Call { record, work });
@@ -207,6 +224,10 @@ impl World {
         self.count("reboot");
         let (node, power_cut) = (self.rng.usize(..self.boots.len()), self.rng.bool());
         self.boots[node] += 1;
+        self.reserves[node].kill_agent();
+        if power_cut {
+            self.reserves[node] = Reserve::default();
+        }
         let is_here = |record: &Record| record.holder.node == format!("node-{node}");
         self.calls.retain(|call| !is_here(&call.record));
         self.records.iter().filter(|record| is_here(record)).for_each(|record| drop(record.live.take()));
@@ -298,6 +319,7 @@ impl World {
 
     fn poll_calls(&mut self) -> Checked {
         self.poll_chores();
+        self.poll_reserves();
         for mut call in std::mem::take(&mut self.calls) {
             match call.work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                 Poll::Pending => self.calls.push(call),
@@ -361,9 +383,18 @@ impl World {
                 if !seen.insert(release.address) {
                     return Err(format!("{} has two owners", release.address));
                 }
-                if booked.get(&release.address) != Some(&record.holder.attempt) {
+                // An address from the reserve is booked to that until the agent has handed it over.
+                if booked
+                    .get(&release.address)
+                    .is_none_or(|it| *it != record.holder.attempt && Some(it) != release.attempt.as_ref())
+                {
                     return Err(format!("{} is live but not booked to its pod", release.address));
                 }
+            }
+        }
+        for Lease { release, .. } in self.reserves.iter().flat_map(|reserve| &reserve.stock) {
+            if !seen.insert(release.address) || booked.get(&release.address) != release.attempt.as_ref() {
+                return Err(format!("{} is in stock but not booked to the reserve alone", release.address));
             }
         }
         Ok(())
@@ -373,10 +404,12 @@ impl World {
     async fn recover(&mut self) -> Checked {
         self.calls.clear();
         self.chores.clear();
+        self.reserves.iter_mut().for_each(Reserve::kill_agent);
         self.release_all().await?;
         while !self.strays.is_empty() {
             self.land_stray()?;
         }
+        self.close_reserves().await?;
         self.settle_nodes().await?;
         for node in 0..self.boots.len() {
             self.start_add(node, "last".into(), Some(&[Family::V4, Family::V6]));
@@ -401,7 +434,7 @@ impl World {
         loop {
             self.poll_calls()?;
             self.serve()?;
-            if self.calls.is_empty() && self.chores.is_empty() {
+            if self.calls.is_empty() && self.chores.is_empty() && !self.reserves.iter().any(Reserve::is_busy) {
                 return Ok(());
             }
             if self.answers.is_empty() {

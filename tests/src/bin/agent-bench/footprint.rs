@@ -1,13 +1,12 @@
 //! The agent's memory on a full node, and its CPU when nothing changes.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tortie_tests::{Agent, at_once};
+use tortie_tests::at_once;
+use tortie_tests::bench::{Report, cpu_time, mebibytes};
 
-use crate::report::Report;
 use crate::rig::Rig;
 
 const PODS: usize = 110;
@@ -37,16 +36,4 @@ pub fn measure(rig: &Rig, report: &mut Report) {
     report.judge(&format!("Resident with {PODS} pods"), &figure, &format!("at most {MOST_MIB}"), resident <= MOST_MIB);
     let figure = format!("{millicores:.2} millicores over {} s, probes included", idle.as_secs());
     report.judge("Idle CPU", &figure, "under 1", millicores < 1.0);
-}
-
-/// To the nanosecond, and with threads that have ended. `/proc` counts in steps of 10 ms.
-fn cpu_time(agent: &Agent) -> Duration {
-    let pid = nix::unistd::Pid::from_raw(agent.pid().try_into().unwrap());
-    nix::time::clock_getcpuclockid(pid).unwrap().now().unwrap().into()
-}
-
-pub fn mebibytes(agent: &Agent, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
 }

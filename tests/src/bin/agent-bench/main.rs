@@ -7,26 +7,21 @@ mod ctl;
 mod footprint;
 mod policy;
 mod reaction;
-mod report;
 mod rig;
 mod throughput;
 
 use std::process::ExitCode;
 
+use tortie_tests::bench::{Report, chosen_parts};
 use tortie_tests::{Datastore, binary};
 
-use crate::report::Report;
 use crate::rig::{Mode, Rig};
 
 const PARTS: [&str; 6] = ["throughput", "etcd", "kubernetes", "migrate", "policy", "ipam"];
 
 fn main() -> ExitCode {
-    let chosen: Vec<String> = std::env::args().skip(1).collect();
-    if let Some(unknown) = chosen.iter().find(|name| !PARTS.contains(&name.as_str())) {
-        eprintln!("{unknown:?} is not a part. Usage: agent-bench [{}]", PARTS.join("] ["));
-        return ExitCode::from(2);
-    }
-    let is_chosen = |part: &str| chosen.is_empty() || chosen.iter().any(|name| name == part);
+    let chosen = chosen_parts(&PARTS);
+    let is_chosen = |part: &str| chosen.contains(&part);
     println!("{} on {} cores", binary("tortie-node").display(), std::thread::available_parallelism().unwrap());
 
     let mut report = Report::default();

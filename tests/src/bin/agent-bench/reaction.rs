@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tortie_tests::Echo;
+use tortie_tests::bench::{Report, Samples};
 
-use crate::report::{Report, Samples};
 use crate::rig::{ECHO_PORT, Rig, wait_for_echo};
 
 const TRIES: usize = 5;

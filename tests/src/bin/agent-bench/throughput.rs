@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use tortie_tests::Pod;
+use tortie_tests::bench::{Report, Samples};
 
 use crate::by_hand::ByHand;
-use crate::report::{Report, Samples};
 use crate::rig::Rig;
 
 const ROUNDS: usize = 75;

@@ -9,9 +9,17 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 use tortie_tests::{Agent, Node, Site, wait_until};
 
-/// With no tunnel, every booked address is a pod's.
+/// With no tunnel and no reserve, every booked address is a pod's as soon as its ADD returns.
 fn start_agent(site: &Site, node: &Node) -> Agent {
-    site.agent(node, &[("TORTIE_ROUTING", "false"), ("TORTIE_POLICY", "off"), ("TORTIE_ORPHAN_GRACE_SECONDS", "1")])
+    site.agent(
+        node,
+        &[
+            ("TORTIE_ROUTING", "false"),
+            ("TORTIE_POLICY", "off"),
+            ("TORTIE_RESERVE", "0"),
+            ("TORTIE_ORPHAN_GRACE_SECONDS", "1"),
+        ],
+    )
 }
 
 /// The config of a site that has been given a pool.

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tortie_tests::{Datastore, Host, User, wait_until};
+use tortie_tests::{Datastore, Host, User, merged, wait_until};
 
 use super::scene::{PODS, POLICIES, Running, Scene, app, labelled, talks};
 
@@ -55,13 +55,25 @@ fn pump(from: &TcpStream, to: &TcpStream, before_passing: impl Fn(&[u8]) + Send 
 }
 
 #[test]
-fn an_add_waits_for_whichever_watch_is_behind() {
+fn an_add_from_the_datastore_waits_for_whatever_was_written_before_it() {
+    an_add_waits_for_whichever_watch_is_behind(false);
+}
+
+#[test]
+fn an_add_from_the_reserve_waits_for_whatever_was_written_before_its_pod() {
+    an_add_waits_for_whichever_watch_is_behind(true);
+}
+
+fn an_add_waits_for_whichever_watch_is_behind(has_reserve: bool) {
     let mut scene = Scene::without_agent(Datastore::Etcd);
     let api = scene.site.api();
     let (_plain_http, upstream) = api.plain_http(User::Admin);
     let relay = Relay::start(api.host(), upstream);
     let kubeconfig = api.kubeconfig_with(&format!("http://{}", relay.address), json!({}));
-    scene.start_agent(&[("KUBECONFIG", kubeconfig.to_str().unwrap())]);
+    scene.start_agent(&[
+        ("KUBECONFIG", kubeconfig.to_str().unwrap()),
+        ("TORTIE_RESERVE", if has_reserve { "16" } else { "0" }),
+    ]);
     scene.api.must("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "shop", "labels": {"app": "trusted"}}}));
     let from_trusted = json!([{"from": [{"namespaceSelector": app("trusted")}]}, {"from": [{"podSelector": {}}]}]);
     scene.put_policy("web", json!({"podSelector": app("web"), "ingress": from_trusted}));
@@ -79,11 +91,19 @@ fn an_add_waits_for_whichever_watch_is_behind() {
         ("pods", "relabelled", "default", "PATCH", format!("{PODS}/relabelled"), labelled("closed")),
         ("namespaces", "moved", "shop", "PATCH", "/api/v1/namespaces/shop".to_owned(), labelled("distrusted")),
     ] {
-        let sandbox = scene.sandbox(node, name, json!({"metadata": {"namespace": namespace}}));
-        scene.wait_for("pods", &scene.site.api().get(&format!("/api/v1/namespaces/{namespace}/pods/{name}")));
+        let create = |patch| scene.sandbox(node, name, merged(&patch, json!({"metadata": {"namespace": namespace}})));
+        let older = (!has_reserve).then(|| {
+            let sandbox = create(json!({}));
+            scene.wait_for("pods", &scene.site.api().get(&format!("/api/v1/namespaces/{namespace}/pods/{name}")));
+            sandbox
+        });
         let links = node.pod_links().len();
         relay.hold(Some(resource));
-        scene.api.must(method, &path, &body);
+        let is_born_changed = has_reserve && resource == "pods";
+        if !is_born_changed {
+            scene.api.must(method, &path, &body);
+        }
+        let sandbox = older.unwrap_or_else(|| create(if is_born_changed { body } else { json!({}) }));
         thread::scope(|scope| {
             let first_packet = scope.spawn(|| talks(&Running::add(node, config, sandbox), &web, 80));
             wait_until("the ADD to make its link", || first_packet.is_finished() || node.pod_links().len() > links);

@@ -1,24 +1,22 @@
 //! The time and memory that `ipam show` and `ipam check` take at 50,000 addresses on etcd.
 
 use serde_json::json;
+use tortie_tests::bench::{Crowd, Report, Samples, tortiectl};
 use tortie_tests::{Datastore, Site, memory, wait_until};
 
-use super::crowd::{Crowd, tortiectl};
-use crate::report::{Report, Samples};
-
-const CROWD: Crowd = Crowd { nodes: 500 };
+const CROWD: Crowd = Crowd::packed(500);
 const MOST_SECONDS: f64 = 5.0;
 const MOST_MIB: f64 = 100.0;
 const RUNS: usize = 5;
 
 pub fn measure(report: &mut Report) {
-    println!("\n{} addresses in etcd, and as many pods on {} nodes in Kubernetes", CROWD.addresses(), CROWD.nodes);
+    println!("\n{} addresses in etcd, and as many pods on {} nodes in Kubernetes", CROWD.addresses, CROWD.nodes);
     let site = &Site::in_kubernetes(Datastore::Etcd);
     CROWD.book(site);
     CROWD.create_pods(site);
     wait_until("the API server to have every pod", || {
         let outcome = tortiectl(site, "ipam check --settle 0 --output=json").run();
-        outcome.status.success() && ["addresses", "pods"].iter().all(|it| outcome.ok()[it] == json!(CROWD.addresses()))
+        outcome.status.success() && ["addresses", "pods"].iter().all(|it| outcome.ok()[it] == json!(CROWD.addresses))
     });
     for command in ["ipam show", "ipam check"] {
         let call = tortiectl(site, command);

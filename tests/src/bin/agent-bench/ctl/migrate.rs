@@ -5,21 +5,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tortie_tests::bench::{Crowd, Report, Samples, tortiectl};
 use tortie_tests::{Datastore, SteadyPing};
 
-use super::crowd::{Crowd, tortiectl};
-use crate::report::{Report, Samples};
 use crate::rig::{Mode, Rig};
 
-const CROWD: Crowd = Crowd { nodes: 100 };
+const CROWD: Crowd = Crowd::packed(100);
 const LONGEST_WAIT: f64 = 10.0;
 const BETWEEN_PODS: Duration = Duration::from_millis(200);
 
 pub fn measure(report: &mut Report) {
     println!(
         "\nMoving {} addresses on {} nodes, while two more nodes start and stop pods",
-        CROWD.addresses(),
-        CROWD.nodes
+        CROWD.addresses, CROWD.nodes
     );
     let rig = Rig::new(Datastore::Etcd, Mode::Vxlan);
     CROWD.book(&rig.site);

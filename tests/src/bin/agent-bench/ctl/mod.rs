@@ -1,5 +1,4 @@
 //! `tortiectl` in large clusters.
 
-mod crowd;
 pub mod ipam;
 pub mod migrate;

@@ -4,12 +4,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tortie_tests::bench::{Report, Samples};
 use tortie_tests::probe::Endpoint;
 use tortie_tests::{ApiServer, wait_until};
 
 use super::Pair;
 use super::load::{CLIENT, pods_of_app, policies_in, team};
-use crate::report::{Report, Samples};
 
 const ROUNDS: usize = 100;
 const MOST_MS: f64 = 100.0;

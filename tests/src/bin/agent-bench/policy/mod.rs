@@ -8,11 +8,10 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use serde_json::{Value, json};
+use tortie_tests::bench::{Report, mebibytes};
 use tortie_tests::{Agent, Datastore, Node, Pod, Site};
 
 use self::load::Load;
-use crate::footprint::mebibytes;
-use crate::report::Report;
 
 const MOST_MIB: f64 = 50.0;
 const POOL: (&str, &str) = ("CALICO_IPV4POOL_CIDR", "10.244.0.0/16");

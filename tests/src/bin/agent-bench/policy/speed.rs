@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use nix::libc::linger;
 use nix::sys::socket::{setsockopt, sockopt};
 
+use tortie_tests::bench::{Report, Samples};
+
 use super::Pair;
-use crate::report::{Report, Samples};
 use crate::throughput::{gigabits_a_second, pin_to_core};
 
 const ROUNDS: usize = 61;

@@ -11,6 +11,12 @@ impl Report {
         println!("{what:<34}{figure:<52}{target:<16}{}", if met { "pass" } else { "MISS" });
     }
 
+    /// `what` takes `ours` against `theirs`, in milliseconds, and may take `most` times as long.
+    pub fn compare(&mut self, what: &str, [ours, theirs]: [f64; 2], whose: &str, most: f64) {
+        let figure = format!("{:.2} x {whose} ({ours:.2} and {theirs:.2} ms)", ours / theirs);
+        self.judge(what, &figure, &format!("at most {most}"), ours / theirs <= most);
+    }
+
     pub fn note(&self, what: &str, figure: &str) {
         println!("{what:<34}{figure}");
     }
@@ -55,6 +61,13 @@ impl Samples {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_ratio_over_its_target_is_a_miss_even_where_it_rounds_down_to_it() {
+        let mut report = Report::default();
+        [329.0, 331.0].into_iter().for_each(|ours| report.compare("ADD", [ours, 1000.0], "ptp", 0.33));
+        assert_eq!(report.missed(), 1);
+    }
 
     #[test]
     fn the_median_of_a_hundred_samples_lies_between_the_fortieth_and_the_sixty_first() {

@@ -1,4 +1,4 @@
-//! Stops a call just before one of its steps: a system call that changes a file, or sends to the kernel or a server.
+//! Stops a process just before one of its steps: a system call that changes a file, or sends to the kernel or a server.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
-use nix::sys::signal::Signal;
-use nix::sys::wait::{WaitStatus, waitpid};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::Pid;
 
-use crate::scene::*;
+use crate::{Call, Node, Outcome, full_run};
 
 const STEPS: &[libc::c_long] = &[
     libc::SYS_write,
@@ -47,6 +47,7 @@ pub fn interrupt(node: &Node, call: &Call, step: usize, meanwhile: impl FnOnce()
         // SAFETY: the closure makes one system call.
         let mut child = call.spawn_here(|command| _ = unsafe { command.pre_exec(|| Ok(ptrace::traceme()?)) });
         let pid = Pid::from_raw(child.id().try_into().unwrap());
+        waitpid(pid, None).unwrap();
         let then = if run_to(pid, step) { meanwhile() } else { Then::Resume };
         if let Then::Kill = then {
             child.kill().unwrap();
@@ -58,6 +59,25 @@ pub fn interrupt(node: &Node, call: &Call, step: usize, meanwhile: impl FnOnce()
     })
 }
 
+/// Kills a child that is running already at its step of this number, counted from when `attached` is called. Returns
+/// false if it ends by itself first.
+pub fn kill_at_step(pid: u32, step: usize, attached: impl FnOnce()) -> bool {
+    let pid = Pid::from_raw(pid.cast_signed());
+    ptrace::seize(pid, Options::empty()).unwrap();
+    ptrace::interrupt(pid).unwrap();
+    waitpid(pid, None).unwrap();
+    attached();
+    let is_reached = run_to(pid, step);
+    if is_reached {
+        kill(pid, Signal::SIGKILL).unwrap();
+        waitpid(pid, None).unwrap();
+    }
+    ptrace::detach(pid, None).unwrap();
+    // Its sockets and locks go only now. Whoever started it reaps it.
+    waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+    is_reached
+}
+
 pub fn outcome_of(child: Child, start: Instant) -> Outcome {
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -67,7 +87,6 @@ pub fn outcome_of(child: Child, start: Instant) -> Outcome {
 
 /// Returns false if the process came to its exit first. Either way it is left stopped.
 fn run_to(pid: Pid, mut step: usize) -> bool {
-    waitpid(pid, None).unwrap();
     let options = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACEEXIT | Options::PTRACE_O_EXITKILL;
     ptrace::setoptions(pid, options).unwrap();
     let (mut entering, mut signal) = (false, None::<Signal>);
@@ -98,4 +117,10 @@ fn is_at_step(pid: Pid) -> bool {
 pub fn steps(stride: usize) -> impl Iterator<Item = usize> {
     let stride = if full_run() { 1 } else { stride };
     (seeded().usize(..stride)..).step_by(stride)
+}
+
+pub fn seeded() -> fastrand::Rng {
+    let seed = std::env::var("TORTIE_TEST_SEED").map_or(1, |text| text.parse().expect("a number in TORTIE_TEST_SEED"));
+    println!("TORTIE_TEST_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
 }
