@@ -23,6 +23,8 @@ use crate::observe::Metrics;
 const PART: &str = "pods";
 /// Also lets whoever is deleting the folders finish.
 const REWATCH_PAUSE: Duration = Duration::from_secs(1);
+/// Lets the call that made a change end first. One that cannot wait asks on the socket.
+pub const AFTER_CALL: Duration = Duration::from_millis(10);
 const FOLDER_GONE: Flags = Flags::IN_DELETE_SELF.union(Flags::IN_MOVE_SELF);
 
 /// The finished records of this boot, on every network.
@@ -136,10 +138,14 @@ impl Watcher {
     async fn follow(&self, pods: &Pods) -> io::Result<()> {
         loop {
             self.readiness.readable().await?;
-            let events = match self.readiness.try_io(|| Ok(self.inotify.read_events()?)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                events => events?,
-            };
+            sleep(AFTER_CALL).await;
+            let mut events = Vec::new();
+            loop {
+                match self.readiness.try_io(|| Ok(self.inotify.read_events()?)) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    more => events.extend(more?),
+                }
+            }
             for event in events {
                 if event.mask.intersects(FOLDER_GONE | Flags::IN_IGNORED | Flags::IN_Q_OVERFLOW) {
                     return Ok(());

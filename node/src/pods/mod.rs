@@ -23,7 +23,7 @@ use tortie_attachments::socket::Listener;
 use tortie_attachments::{Datastore, Record};
 use tortie_bookkeeping::{DEFAULT_LINK_PREFIX, Machine};
 
-pub use mirror::Live;
+pub use mirror::{AFTER_CALL, Live};
 pub use restore::{republish, unless_outage};
 pub use server::{admit_ports, reload};
 

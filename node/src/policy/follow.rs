@@ -28,6 +28,8 @@ const RETRY: Duration = Duration::from_secs(1);
 const PATIENCE_FOR_IPAM: Duration = Duration::from_secs(10);
 /// Keeps a quarrel with another program from taking a whole core.
 const REPAIR_PAUSE: Duration = Duration::from_millis(200);
+/// The series of drops follow the links, but reading the counters is no work for an ADD to wait for.
+const COUNT_DELAY: Duration = Duration::from_millis(500);
 /// The most events in one batch.
 const BURST: usize = 512;
 
@@ -89,6 +91,11 @@ pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
             Ok(()) = arrivals.changed() => News::Nothing,
             () = damage.next() => News::Tampering,
             () = sleep_until(retry_at.unwrap_or(started)), if retry_at.is_some() => News::Nothing,
+            () = sleep_until(reports.count_drops_at.unwrap_or(started)), if reports.count_drops_at.is_some() => {
+                reports.count_drops_at = None;
+                policy.with_enforcer(|enforcer| policy.metrics.show_drops(enforcer));
+                continue;
+            }
         };
         let waiting = std::iter::from_fn(|| watches.next().now_or_never().flatten());
         arrivals.mark_unchanged();
@@ -166,7 +173,7 @@ fn settle(agent: &Agent, enforcer: &mut Enforcer, reports: &mut Reports, knows_n
             agent.policy.suspects.note(agent, &update);
             if update.layout_changed {
                 reports.faulty_policies(agent, enforcer.planner.layout());
-                agent.policy.metrics.show_drops(enforcer);
+                reports.count_drops_at.get_or_insert_with(|| Instant::now() + COUNT_DELAY);
             }
         }
         Ok(None) => {

@@ -15,6 +15,7 @@ const LEAST_STALENESS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Reports {
+    pub count_drops_at: Option<tokio::time::Instant>,
     faults: BTreeMap<Id, CompileError>,
     is_stale: bool,
 }

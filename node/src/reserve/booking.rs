@@ -16,14 +16,17 @@ use tortie_bookkeeping::{Error, Publication, Settlement, Sweep, Urgency};
 use tortie_datastore::Error as StoreError;
 use tortie_ipam::{Handover, Release, hand_over};
 
-use super::grants::Grant;
+use super::grants::{Grant, Grants};
 use crate::agent::Agent;
 use crate::pods::{republish, unless_outage};
 
 /// A batch is written when calls have paused for this long,
 const LULL: Duration = Duration::from_millis(10);
 /// or after this long. Until then, other nodes' policies do not know a new pod.
-const LONGEST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_millis(500);
+/// Nobody waits for a release, and DELs come in waves, with the kernel's wait between them.
+const RELEASE_LULL: Duration = Duration::from_millis(100);
+const LONGEST_RELEASE_DELAY: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 const PATCHES_AT_ONCE: usize = 4;
@@ -55,12 +58,20 @@ pub async fn run(agent: &Agent) -> Infallible {
             () = grants.changed.notified() => retry = if problem.is_none() { FIRST_RETRY } else { retry },
             () = sleep(retry), if !is_done => {}
         }
-        let latest = Instant::now() + LONGEST_DELAY;
-        while let due = latest.min(grants.last_call.get() + LULL)
-            && due > Instant::now()
-        {
-            sleep_until(due).await;
+        wait_for_lull(grants).await;
+    }
+}
+
+async fn wait_for_lull(grants: &Grants) {
+    let began = Instant::now();
+    loop {
+        let (lull, longest) =
+            if grants.has_open() { (LULL, LONGEST_DELAY) } else { (RELEASE_LULL, LONGEST_RELEASE_DELAY) };
+        let due = (began + longest).min(grants.last_call.get() + lull);
+        if due <= Instant::now() {
+            return;
         }
+        sleep_until(due.min(Instant::now() + LULL)).await;
     }
 }
 

@@ -61,6 +61,10 @@ impl Grants {
         self.open.borrow().contains_key(queued) || self.releases.borrow().contains(queued)
     }
 
+    pub(super) fn has_open(&self) -> bool {
+        !self.open.borrow().is_empty()
+    }
+
     pub(super) fn pods(&self) -> Vec<PodName> {
         self.open.borrow().values().filter_map(|grant| grant.record.holder.pod.clone()).collect()
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tortie_attachments::socket::{Connection, Offer, Order, PodFacts, Request, ReserveRequest, SocketError};
 use tortie_attachments::{Record, RecordName};
 use tortie_bookkeeping::objects::{Namespace, Pod};
@@ -68,7 +68,6 @@ pub async fn answer(agent: &Agent, mut connection: Connection, request: ReserveR
 }
 
 fn settle(agent: &Agent, record: &Record) -> Result<(), String> {
-    pods::reload(agent, &record.attachment())?;
     if !is_ours(agent, record) {
         return Err(Declined::Foreign.to_string());
     }
@@ -100,6 +99,7 @@ async fn take(agent: &Agent, mut connection: Connection, order: Order) -> Result
     };
     let arrival = agent.policy.expect(&record);
     let outcome = timeout(LONGEST_CALL, accompany(agent, &mut connection, &record, &known)).await;
+    sleep(pods::AFTER_CALL).await;
     // The record takes the arrival's place, if the ADD has finished it.
     pods::reload(agent, &record.attachment()).map(drop).unwrap_or_else(|problem| log::warn!("{problem}"));
     drop(arrival);

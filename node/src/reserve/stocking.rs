@@ -22,7 +22,7 @@ use crate::error::Error;
 use crate::retry::RETRY_PAUSE;
 
 /// Keeps a pass off the cores while the ADD that called for it runs, and folds a burst into few.
-const DELAY: Duration = Duration::from_millis(20);
+const DELAY: Duration = Duration::from_millis(100);
 const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// Longer than the kubelet waits between a pod's first tries.
 const WITHHOLD_FOR: Duration = Duration::from_secs(60);

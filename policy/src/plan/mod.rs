@@ -21,6 +21,7 @@ pub struct Planner {
     world: World,
     node: Name,
     usual_link: Box<dyn Fn(&Id) -> String>,
+    /// In order of link.
     attachments: Vec<Attachment>,
     local_pods: BTreeSet<Id>,
     /// Static pods that run here, and stay in the world though their mirrors have left the API.
@@ -88,7 +89,7 @@ impl Planner {
     }
 
     pub fn has_attachment(&self, attachment: &Attachment) -> bool {
-        self.attachments.contains(attachment)
+        is_among(attachment, &self.attachments)
     }
 
     /// The pod whose labels an attachment goes by.
@@ -119,10 +120,12 @@ impl Planner {
         self.lost_mirrors.remove(id);
         let versions = self.world.pod(id).map(|old| &**old).into_iter().chain(&pod);
         self.dirty_addresses.extend(versions.flat_map(Pod::claimed_addresses));
-        self.is_layout_dirty |= self.local_pods.remove(id);
-        if pod.as_ref().is_some_and(|pod| pod.node == self.node) {
-            self.local_pods.insert(id.clone());
+        let (was_local, is_local) = (self.local_pods.remove(id), pod.as_ref().is_some_and(|pod| pod.node == self.node));
+        self.local_pods.extend(is_local.then(|| id.clone()));
+        if was_local || is_local {
             self.is_layout_dirty = true;
+            let its_own = self.attachments.iter().filter(|attachment| attachment.pod.as_ref() == Some(id));
+            self.dirty_addresses.extend(its_own.flat_map(|attachment| &attachment.addresses));
         }
         match pod {
             Some(pod) => self.world.put_pod(pod),
@@ -146,9 +149,14 @@ impl Planner {
             attachment.addresses.retain(|address| addresses.insert(*address));
             kept.push(attachment);
         }
+        kept.sort_unstable_by(|one, other| one.link.cmp(&other.link));
         let old = mem::replace(&mut self.attachments, kept);
-        self.is_layout_dirty |= old != self.attachments;
-        self.dirty_addresses.extend(old.into_iter().flat_map(|attachment| attachment.addresses));
+        for (these, those) in [(&old, &self.attachments), (&self.attachments, &old)] {
+            for changed in these.iter().filter(|it| !is_among(it, those)) {
+                self.is_layout_dirty = true;
+                self.dirty_addresses.extend(&changed.addresses);
+            }
+        }
         mem::take(&mut self.lost_mirrors).iter().for_each(|id| self.set_pod(id, None));
     }
 
@@ -166,7 +174,6 @@ impl Planner {
         let mut update = Update::default();
         let mut wanted = None;
         if mem::take(&mut self.is_layout_dirty) {
-            self.dirty_addresses.extend(self.attachments.iter().flat_map(|attachment| &attachment.addresses));
             let layout = Layout::new(&self.world, &self.node, self.attachments.iter().chain(&self.adopted()));
             update.layout_changed = layout != self.layout;
             wanted = update.layout_changed.then(|| Group::used_by(&layout));
@@ -193,18 +200,17 @@ impl Planner {
 
     /// Stand-ins for this node's pods that have no attachment. Only the kubelet's word counts for their addresses.
     fn adopted(&self) -> Vec<Attachment> {
+        let attached: BTreeSet<&Id> =
+            self.attachments.iter().filter_map(|attachment| attachment.pod.as_ref()).collect();
         let adopt = |id: &Id| {
-            let pod = self.world.pod(id)?;
-            if self.attachments.iter().any(|attachment| attachment.pod.as_ref() == Some(id)) {
-                return None;
-            }
+            let pod = self.world.pod(id).filter(|pod| !pod.status_addresses.is_empty())?;
             let is_free = |it: &IpAddr| pod.status_addresses.contains(it) && self.attachment_at(*it).is_none();
             let addresses: Vec<_> = pod.claimed_addresses().filter(is_free).collect();
             let link = (self.usual_link)(id);
             let is_usable = !addresses.is_empty() && self.attachments.iter().all(|other| other.link != link);
             is_usable.then(|| Attachment { link, addresses, pod: Some(id.clone()), uid: None })
         };
-        self.local_pods.iter().filter_map(adopt).collect()
+        self.local_pods.iter().filter(|id| !attached.contains(id)).filter_map(adopt).collect()
     }
 
     /// The node's own records outrank whatever the API shows.
@@ -247,4 +253,8 @@ impl Planner {
             }
         }
     }
+}
+
+fn is_among(attachment: &Attachment, sorted: &[Attachment]) -> bool {
+    sorted.binary_search_by(|it| it.link.cmp(&attachment.link)).is_ok_and(|index| sorted[index] == *attachment)
 }

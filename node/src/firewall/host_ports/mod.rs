@@ -7,10 +7,11 @@ mod table;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-
 use std::net::IpAddr;
+use std::time::Duration;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::timeout;
 use tortie_attachments::Record;
 use tortie_nftables::Keeper;
 
@@ -24,6 +25,7 @@ use crate::retry::time_to_retry;
 
 pub const TABLE: &str = "tortie-hostports";
 const PART: &str = "host-ports";
+const GATHER_FOR: Duration = Duration::from_millis(250);
 
 /// The ADDs that wait. Those that come during one pass share the next, and its one walk of conntrack.
 #[derive(Default)]
@@ -57,7 +59,6 @@ struct HostPorts<'a> {
     agent: &'a Agent,
     keeper: Keeper,
     is_suspect: bool,
-
     in_force: Claims,
     /// The ports and pods as of the last sweep.
     swept: Claims,
@@ -79,7 +80,7 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
             tokio::time::sleep(REPAIR_PAUSE).await;
         }
         tokio::select! {
-            _ = pods.changed() => {}
+            _ = pods.changed() => ports.gather(&pods).await,
             () = agent.firewall.admissions.arrived.notified() => {}
             () = monitor.tampered() => ports.is_suspect = true,
             () = time_to_retry(has_failed) => {}
@@ -88,6 +89,14 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
 }
 
 impl HostPorts<'_> {
+    /// Each pod that goes costs a walk of conntrack, so a burst is folded into one, unless hostPorts or an ADD wait.
+    async fn gather(&self, pods: &watch::Receiver<Option<Live>>) {
+        let has_ports = pods.borrow().iter().flat_map(|live| live.values()).any(|it| !it.port_mappings.is_empty());
+        if !has_ports && self.in_force.is_empty() {
+            let _ = timeout(GATHER_FOR, self.agent.firewall.admissions.arrived.notified()).await;
+        }
+    }
+
     async fn step(&mut self, live: &Live) -> Result<(), String> {
         let admissions = self.agent.firewall.admissions.take();
         let applied = self.apply(claims::settle(live.values().map(AsRef::as_ref))).map_err(|error| error.to_string());

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tortie_nftables::{Change, Data, Family, Key, Kind, Set, Table};
 use tortie_policy::{Direction, Group, Id, Member, Planner, Policy, Update};
 
+use super::links::Links;
 use super::{Style, frame, links, names, rules};
 use crate::cluster::NodeAddresses;
 
@@ -14,6 +15,7 @@ pub struct Writer {
     style: Style,
     /// As of the last changes that were made.
     policies: BTreeMap<(Direction, Id), Arc<Policy>>,
+    links: Links,
     /// Addresses at which the nodes may take tunnel packets, unless the table has them already.
     nodes: Option<BTreeSet<IpAddr>>,
     /// The same, as the datastore tells. Once it has listed them, the table is given only what has `moved`.
@@ -31,8 +33,8 @@ struct Wanted {
 
 impl Writer {
     pub fn new(style: Style) -> Self {
-        let (policies, known_nodes, moved) = Default::default();
-        Self { style, policies, nodes: Some(BTreeSet::new()), known_nodes, moved, has_listed_nodes: false }
+        let (policies, links, known_nodes, moved) = Default::default();
+        Self { style, policies, links, nodes: Some(BTreeSet::new()), known_nodes, moved, has_listed_nodes: false }
     }
 
     pub fn set_node(&mut self, name: &str, addresses: impl Iterator<Item = IpAddr>) {
@@ -58,7 +60,7 @@ impl Writer {
     pub fn changes(&self, current: &Table, planner: &Planner, update: Option<&Update>) -> Vec<Change> {
         let mut changes = match update {
             Some(update) if !update.layout_changed => Vec::new(),
-            Some(_) => self.wanted(current, planner).replacing(current),
+            Some(_) => self.link_edits(planner).unwrap_or_else(|| self.wanted(current, planner).replacing(current)),
             None => self.wanted(&Table::default(), planner).replacing(current),
         };
         if let Some(Update { added, removed, .. }) = update {
@@ -85,7 +87,20 @@ impl Writer {
         self.moved.clear();
         if update.layout_changed {
             self.policies = planner.layout().policies.clone();
+            let differences = links::differences(&self.links, &planner.layout().links).into_iter();
+            for (name, link) in Vec::from_iter(differences.map(|(name, _, link)| (name.clone(), link.cloned()))) {
+                match link {
+                    Some(link) => self.links.insert(name, link),
+                    None => self.links.remove(&name),
+                };
+            }
         }
+    }
+
+    /// A pod that comes or goes beside others like it changes only a few elements.
+    fn link_edits(&self, planner: &Planner) -> Option<Vec<Change>> {
+        let layout = planner.layout();
+        (layout.policies == self.policies).then(|| links::edits(&self.links, &layout.links))?
     }
 
     fn wanted(&self, trusted: &Table, planner: &Planner) -> Wanted {

@@ -1,43 +1,81 @@
 //! What the table holds of each link: its addresses, its counters, and the chain that guards it.
 
-use tortie_nftables::{Chain, Family, Kind, Rule, Set, Table, Value, Verdict};
-use tortie_policy::{Direction, Guard, Id, Layout};
+use std::collections::BTreeMap;
+
+use tortie_nftables::{Chain, Change, Data, Family, Key, Kind, Rule, Set, Table, Value, Verdict};
+use tortie_policy::{Direction, Guard, Id, Layout, Link};
 
 use super::{frame, names};
 
+pub type Links = BTreeMap<String, Link>;
+
 pub fn add(table: &mut Table, layout: &Layout) {
-    add_sets(table, layout);
-    for direction in Direction::BOTH {
-        let guards = layout.links.iter().map(|(name, link)| (name.as_str(), link.guard(direction)));
-        let entries: Vec<_> = guards.map(|(name, guard)| (name, add_guard(table, guard, direction))).collect();
-        table.sets.insert(names::guards(direction), Set::verdict_map([Kind::Name]).with_entries(entries));
-    }
-}
-
-fn add_sets(table: &mut Table, layout: &Layout) {
-    let links = Set::new([Kind::Name]).with_keys(layout.links.keys().map(String::as_str));
-    for name in Direction::BOTH.map(names::drops).into_iter().chain([names::SPOOFED_DROPS.to_owned()]) {
-        table.sets.insert(name, links.clone().with_counters());
-    }
+    let links = Set::new([Kind::Name]);
+    table.sets.extend(counting_sets().map(|name| (name, links.clone().with_counters())));
     table.sets.insert(names::LINKS.to_owned(), links);
-    for family in Family::BOTH {
-        let pairs = layout.links.iter().flat_map(|(name, link)| {
-            let addresses = link.addresses.iter().filter(move |address| Family::of(**address) == family);
-            addresses.map(|address| [Value::from(name.as_str()), Value::from(*address)])
-        });
-        table.sets.insert(names::addresses(family), Set::new([Kind::Name, Kind::Address(family)]).with_keys(pairs));
+    table.sets.extend(Family::BOTH.map(|it| (names::addresses(it), Set::new([Kind::Name, Kind::Address(it)]))));
+    table.sets.extend(Direction::BOTH.map(|direction| (names::guards(direction), Set::verdict_map([Kind::Name]))));
+    for (name, link) in &layout.links {
+        for (set, key, data) in elements(name, link) {
+            table.sets.get_mut(&set).map(|set| set.elements.insert(key, data));
+        }
+        for direction in Direction::BOTH {
+            if let Guard::Policies(policies) = link.guard(direction) {
+                table
+                    .chains
+                    .entry(names::guard(direction, policies))
+                    .or_insert_with(|| guard_chain(policies, direction));
+            }
+        }
     }
 }
 
-fn add_guard(table: &mut Table, guard: &Guard, direction: Direction) -> Verdict {
+/// The links that differ, each as it was and as it is.
+pub fn differences<'a>(old: &'a Links, new: &'a Links) -> Vec<(&'a String, Option<&'a Link>, Option<&'a Link>)> {
+    let gone = old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, link)| (name, Some(link), None));
+    let present = new.iter().map(|(name, link)| (name, old.get(name), Some(link)));
+    gone.chain(present.filter(|(_, was, is)| was != is)).collect()
+}
+
+/// The edits for links that came, went or changed, unless some guard's chain must come or go with them.
+pub fn edits(old: &Links, new: &Links) -> Option<Vec<Change>> {
+    let is_needed_in = |links: &Links, link: &Link| {
+        let is_shared = |direction: Direction| links.values().any(|it| it.guard(direction) == link.guard(direction));
+        Direction::BOTH.into_iter().all(|it| !matches!(link.guard(it), Guard::Policies(_)) || is_shared(it))
+    };
+    let mut changes = Vec::new();
+    for (name, was, is) in differences(old, new) {
+        if !was.is_none_or(|link| is_needed_in(new, link)) || !is.is_none_or(|link| is_needed_in(old, link)) {
+            return None;
+        }
+        let [before, after] = [was, is].map(|link| link.map(|link| elements(name, link)).unwrap_or_default());
+        let is_kept = |set: &String, key: &Key| after.iter().any(|it| (&it.0, &it.1) == (set, key));
+        let dropped = before.into_iter().filter(|(set, key, _)| !is_kept(set, key));
+        changes.extend(dropped.map(|(set, key, _)| Change::RemoveElement(set, key)));
+        changes.extend(after.into_iter().map(|(set, key, data)| Change::PutElement(set, key, data)));
+    }
+    Some(changes)
+}
+
+fn counting_sets() -> impl Iterator<Item = String> {
+    Direction::BOTH.map(names::drops).into_iter().chain([names::SPOOFED_DROPS.to_owned()])
+}
+
+/// Each with the name of its set.
+fn elements(name: &str, link: &Link) -> Vec<(String, Key, Data)> {
+    let named = counting_sets().chain([names::LINKS.to_owned()]).map(|set| (set, name.into(), Data::None));
+    let addresses = link.addresses.iter().map(|address| {
+        (names::addresses(Family::of(*address)), [Value::from(name), Value::from(*address)].into(), Data::None)
+    });
+    let guards = Direction::BOTH.map(|it| (names::guards(it), name.into(), verdict(link.guard(it), it).into()));
+    named.chain(addresses).chain(guards).collect()
+}
+
+fn verdict(guard: &Guard, direction: Direction) -> Verdict {
     match guard {
         Guard::Open => Verdict::Accept,
         Guard::Closed => Verdict::Goto(frame::unknown_chain(direction)),
-        Guard::Policies(policies) => {
-            let name = names::guard(direction, policies);
-            table.chains.entry(name.clone()).or_insert_with(|| guard_chain(policies, direction));
-            Verdict::Goto(name)
-        }
+        Guard::Policies(policies) => Verdict::Goto(names::guard(direction, policies)),
     }
 }
 
