@@ -43,7 +43,7 @@ pub fn measure_local(report: &mut Report) {
     judge(&field.run(), &targets, report);
 }
 
-pub fn measure_shared(datastore: Datastore, report: &mut Report) {
+pub fn measure_shared(datastore: Datastore, report: &mut Report) -> Figures {
     let (site, mut field) = (&Site::in_own_kubernetes(datastore), Field::new("--rounds=2"));
     for (name, cidr) in [("four", "10.244.0.0/16"), ("six", "fd00:244::/64")] {
         site.objects().put_pool(name, json!({"cidr": cidr, "natOutgoing": true}));
@@ -66,7 +66,9 @@ pub fn measure_shared(datastore: Datastore, report: &mut Report) {
     }
     field.enter_with_agent(site, "agent", json!({}));
     field.enter_with_agent(site, "agent-dual", json!({"ipam": {"assign_ipv6": true}}));
-    judge(&field.run(), &targets, report);
+    let figures = field.run();
+    judge(&figures, &targets, report);
+    figures
 }
 
 /// So that each ADD through the agent has rules to wait for.

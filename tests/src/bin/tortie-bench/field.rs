@@ -108,8 +108,15 @@ impl Field {
 impl Figures {
     /// `figure` is a verb and a field, such as `add/p50Ms`.
     pub fn of(&self, name: &str, figure: &str) -> f64 {
-        let network = self.0["networks"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
-        network.pointer(&format!("/{figure}")).and_then(Value::as_f64).unwrap_or(f64::NAN)
+        self.network(name).and_then(|it| it.pointer(&format!("/{figure}"))?.as_f64()).unwrap_or(f64::NAN)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.network(name).is_some()
+    }
+
+    fn network(&self, name: &str) -> Option<&Value> {
+        self.0["networks"].as_array()?.iter().find(|it| it["name"] == name)
     }
 
     fn print(&self) {

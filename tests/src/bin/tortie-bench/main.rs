@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a failed call must end the benchmark")]
 
 mod calls;
+mod chart;
 mod field;
 mod load;
 mod running;
@@ -11,7 +12,7 @@ mod scale;
 use std::process::ExitCode;
 
 use tortie_tests::bench::{Report, chosen_parts};
-use tortie_tests::{Datastore, binary, scratch};
+use tortie_tests::{Datastore, binary, scratch, workspace};
 
 const PARTS: [&str; 7] = ["local", "etcd", "kubernetes", "scale-etcd", "scale-kubernetes", "load", "running"];
 
@@ -25,18 +26,22 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     println!("{} on {} cores", binary("tortie").display(), std::thread::available_parallelism().unwrap());
-    let report = &mut Report::default();
+    let (report, mut charted) = (&mut Report::default(), Vec::new());
     for part in chosen {
         println!("\n== {part}");
         match part {
             "local" => calls::measure_local(report),
-            "etcd" => calls::measure_shared(Datastore::Etcd, report),
-            "kubernetes" => calls::measure_shared(Datastore::Kubernetes, report),
+            "etcd" => charted.push(("On etcd", calls::measure_shared(Datastore::Etcd, report))),
+            "kubernetes" => charted.push(("On Kubernetes", calls::measure_shared(Datastore::Kubernetes, report))),
             "scale-etcd" => scale::measure(Datastore::Etcd, report),
             "scale-kubernetes" => scale::measure(Datastore::Kubernetes, report),
             "load" => [Datastore::Etcd, Datastore::Kubernetes].into_iter().for_each(|it| load::measure(it, report)),
             _ => running::measure(report),
         }
+    }
+    if !charted.is_empty() {
+        std::fs::write(workspace().join("dist/performance.svg"), chart::draw(&charted)).unwrap();
+        println!("\nThe chart is in dist/performance.svg");
     }
     println!("\nTargets missed: {}", report.missed());
     if report.missed() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
