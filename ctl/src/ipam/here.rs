@@ -1,6 +1,7 @@
 //! What only a node itself can tell: whether a booking's interface is gone.
 
 use std::fs;
+use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 use tortie_attachments::{Folder, Loaded, Record, RecordName};
@@ -64,6 +65,9 @@ impl Here {
 
     async fn look(&self, booking: &Booking) -> Result<Life> {
         let is_ours = self.name.as_ref().is_none_or(|name| *name == booking.node);
+        if is_ours && booking.usage == Usage::Reserve {
+            return self.life_in_reserve(booking.address()).await;
+        }
         let stand_in = (is_ours && matches!(booking.usage, Usage::Pod | Usage::Container)).then(|| booking.stand_in());
         let Some(stand_in) = stand_in.flatten() else { return Ok(Life::Unknown) };
         let (machine, attachment) = (&self.machine, stand_in.attachment());
@@ -82,6 +86,12 @@ impl Here {
             Loaded::Missing if machine.state.is_only_queued(&attachment)? => Life::Dead("its release is only queued"),
             Loaded::Missing => self.life_without_record(booking, stand_in).await?,
         })
+    }
+
+    /// The agent hands an address out before it books it to the pod.
+    async fn life_in_reserve(&self, address: IpAddr) -> Result<Life> {
+        let is_granted = self.machine.state.grants()?.iter().any(|grant| grant.addresses.contains(&address));
+        Ok(if is_granted || self.machine.is_live(address).await? { Life::Alive } else { Life::Unknown })
     }
 
     async fn life_without_record(&self, booking: &Booking, stand_in: Record) -> Result<Life> {

@@ -42,6 +42,9 @@ pub async fn run(options: &Options, cluster: &cluster::Options, format: Format) 
     if !consent.yes && !consent.dry_run {
         bookings.iter().for_each(|booking| notice(format_args!("{} is booked for {booking}", booking.address())));
     }
+    if bookings.iter().any(|booking| booking.usage == Usage::Reserve) {
+        notice("an agent that is dead or cut off may have given a reserve's address to a pod; only its node can tell");
+    }
     let question = format!("Release {} in {datastore}", counted(bookings.len(), "address"));
     if !bookings.is_empty() && consent.confirm(question)? {
         let progress = Progress::start("Releasing", Some(bookings.len()));

@@ -6,6 +6,7 @@ mod data;
 mod node;
 mod objects;
 mod plan;
+mod reserves;
 mod rollout;
 
 use std::path::PathBuf;
@@ -65,6 +66,9 @@ pub async fn run(options: &Options, cluster_options: &cluster::Options, format: 
         rollout::start(&cluster, errands, &cleaner).await?;
         step("waiting for each node to clean and check itself");
         rollout::wait(&cluster, errands, &plan.nodes).await?;
+        if !options.delete_data {
+            reserves::report(cluster_options).await;
+        }
     }
     clear_cluster(&cluster, datastore.as_ref(), &plan).await?;
     plan.done = true;

@@ -116,6 +116,10 @@ impl View {
         self.kubernetes_node.values().next()
     }
 
+    pub fn kubernetes_node_stale_since(&self) -> Option<Instant> {
+        self.kubernetes_node.stale_since()
+    }
+
     pub fn has_looked_for_kubernetes_node(&self) -> bool {
         self.kubernetes_node.is_synced()
     }

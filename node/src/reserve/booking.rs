@@ -7,9 +7,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::stream::{self, StreamExt};
-use tokio::time::{Instant, sleep, sleep_until};
-use tortie_attachments::{Entry, Folder, Loaded, Record, RecordName};
+use futures_util::stream::{self, TryStreamExt};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tortie_attachments::{Entry, Folder, Loaded, Record, RecordName, StateDir};
 use tortie_bookkeeping::detach::{self, Presence};
 use tortie_bookkeeping::objects::Pod;
 use tortie_bookkeeping::{Error, Publication, Settlement, Sweep, Urgency};
@@ -30,6 +30,8 @@ const LONGEST_RELEASE_DELAY: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 const PATCHES_AT_ONCE: usize = 4;
+/// The next bookings wait meanwhile.
+const PATCH_PATIENCE: Duration = Duration::from_secs(3);
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -89,9 +91,11 @@ pub async fn catch_up(agent: &Agent) -> Result<bool> {
             Fate::Gone => gone.push(grant),
         }
     }
-    let booked = book(agent, running).await;
-    let settled = if booked.as_ref().is_err_and(Error::is_outage) { Ok(()) } else { settle(agent, &gone).await };
-    booked.and(settled)?;
+    // A migration may have renamed the node since.
+    running.iter_mut().for_each(|(_, record)| record.holder.node.clone_from(&agent.name));
+    let booked = unless_outage(book(agent, &running).await)?;
+    let settled = unless_outage(settle(agent, &gone).await)?;
+    booked.and(settled).and(annotate_all(agent, running).await)?;
     Ok(grants.releases().is_empty() && grants.all().iter().all(|grant| grant.is_in_call.get()))
 }
 
@@ -109,27 +113,16 @@ async fn fate(agent: &Agent, granted: &Record) -> Result<Fate> {
     })
 }
 
-async fn book(agent: &Agent, mut running: Vec<Running>) -> Result<()> {
-    // A migration may have renamed the node since.
-    running.iter_mut().for_each(|(_, record)| record.holder.node.clone_from(&agent.name));
-    let mut annotated = Ok(());
-    for batch in running.chunks(Handover::BATCH) {
-        store(agent, batch.iter().filter(|(grant, _)| !grant.is_stored.get()).collect()).await?;
-        if annotated.is_ok() {
-            let stored = stream::iter(batch.iter().filter(|(grant, _)| grant.is_stored.get()));
-            let outcomes: Vec<_> =
-                stored.map(|it| annotate(agent, it)).buffer_unordered(PATCHES_AT_ONCE).collect().await;
-            annotated = outcomes.into_iter().collect();
-        }
+async fn book(agent: &Agent, running: &[Running]) -> Result<()> {
+    let unstored: Vec<&Running> = running.iter().filter(|(grant, _)| !grant.is_stored.get()).collect();
+    for batch in unstored.chunks(Handover::BATCH) {
+        store(agent, batch.to_vec()).await?;
     }
-    annotated
+    Ok(())
 }
 
 /// Books the addresses to their pods, and then writes the endpoints.
 async fn store(agent: &Agent, batch: Vec<&Running>) -> Result<()> {
-    if batch.is_empty() {
-        return Ok(());
-    }
     let standing = agent.ledger.open_standing().await?;
     batch.iter().for_each(|(grant, _)| grant.was_sent.set(true));
     let each =
@@ -170,6 +163,13 @@ fn publication<'a>(record: &'a Record, pod: Option<&'a Pod>) -> Option<Publicati
     Some(Publication { record, facts, pod })
 }
 
+/// Stops at the first failure. The order changes, so that one Pod cannot hold up the same others for ever.
+async fn annotate_all(agent: &Agent, mut running: Vec<Running>) -> Result<()> {
+    fastrand::shuffle(&mut running);
+    let stored = stream::iter(running.iter().filter(|(grant, _)| grant.is_stored.get()).map(Ok));
+    stored.try_for_each_concurrent(PATCHES_AT_ONCE, |it| annotate(agent, it)).await
+}
+
 async fn annotate(agent: &Agent, (grant, record): &Running) -> Result<()> {
     let pod = pod_of(agent, record);
     if let Some(publication) = publication(record, pod.as_deref()).filter(|_| pod.is_some()) {
@@ -177,7 +177,8 @@ async fn annotate(agent: &Agent, (grant, record): &Running) -> Result<()> {
         if agent.reserve.workloads.is_cut_off() {
             return Ok(());
         }
-        match agent.ledger.annotate(&publication).await {
+        let slow = |_| Error::TryLater("the API server is slow to annotate a Pod; check its webhooks".to_owned());
+        match timeout(PATCH_PATIENCE, agent.ledger.annotate(&publication)).await.map_err(slow)? {
             Ok(()) | Err(Error::TryLater(_)) => {}
             Err(Error::Store(error @ StoreError::Denied(_))) => log::warn!("the pod is not annotated: {error}"),
             Err(error) => return Err(error),
@@ -225,7 +226,7 @@ async fn settle(agent: &Agent, gone: &[Rc<Grant>]) -> Result<()> {
             if sweep.try_lock(&RecordName::of(&grant.record.attachment()))?
                 && matches!(fate(agent, &grant.record).await?, Fate::Gone)
             {
-                entries.push(state.granted(Record::clone(&grant.record)));
+                entries.push(queue(state, &grant.record)?);
                 locked.push(grant);
             }
         }
@@ -237,6 +238,16 @@ async fn settle(agent: &Agent, gone: &[Rc<Grant>]) -> Result<()> {
         }
     }
     outcome
+}
+
+/// A DEL that finds its release queued does not wait for whoever is settling it.
+fn queue(state: &StateDir, granted: &Record) -> Result<Entry> {
+    let name = RecordName::queued(granted);
+    if let Loaded::Whole(record) = state.load(Folder::Releases, &name)? {
+        return Ok(state.queued(&name, *record));
+    }
+    let entry = state.queued(&name, granted.clone());
+    Ok(if entry.save().is_ok() { entry } else { state.granted(granted.clone()) })
 }
 
 async fn settle_entries(agent: &Agent, entries: &mut [Entry]) -> Result<()> {

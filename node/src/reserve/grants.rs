@@ -22,7 +22,7 @@ pub struct Grants {
     /// Queued releases that a DEL has handed over.
     releases: RefCell<BTreeSet<RecordName>>,
     /// The last agent's have been read.
-    is_loaded: Cell<bool>,
+    pub(super) is_loaded: Cell<bool>,
     pub(super) last_call: Cell<Instant>,
     pub(super) changed: Notify,
     count: Gauge,

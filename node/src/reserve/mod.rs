@@ -93,8 +93,15 @@ pub async fn run(agent: &Agent) -> Infallible {
 
 /// Books what has been handed out, and gives the rest back. No ADD may be served any more.
 pub async fn close(agent: &Agent) {
+    let grants = &agent.reserve.grants;
+    if !grants.is_loaded.get() {
+        return;
+    }
+    // Their connections have closed, and their records tell the rest.
+    grants.all().iter().for_each(|grant| grant.is_in_call.set(false));
     let work = async {
-        let (booked, returned) = tokio::join!(booking::catch_up(agent), stocking::give_all_back(agent));
+        let granted = grants.reserved();
+        let (booked, returned) = tokio::join!(booking::catch_up(agent), stocking::give_all_back(agent, &granted));
         booked.map(drop).map_err(Error::from).and(returned)
     };
     match timeout(CLOSING_TIME, work).await {

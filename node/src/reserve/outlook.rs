@@ -41,7 +41,7 @@ pub enum Closed {
     Locked,
     #[error("this node has no Node")]
     NoNode,
-    #[error("the datastore has not been reached for half of the quarantine of deleted nodes")]
+    #[error("the datastore or the API server has not been reached for half of the quarantine of deleted nodes")]
     CutOff,
 }
 
@@ -63,7 +63,9 @@ impl Outlook {
         let is_deleted =
             !view.nodes().contains_key(&agent.name) || (agent.api.is_some() && view.kubernetes_node().is_none());
         let age = |(instant, time): (Instant, SystemTime)| instant.elapsed().max(time.elapsed().unwrap_or_default());
-        match self.confirmed.get().map(age) {
+        // Beside etcd, the quarantine starts when the Kubernetes Node goes, which etcd does not show.
+        let unwatched = view.kubernetes_node_stale_since().map_or(Duration::ZERO, |since| since.elapsed());
+        match self.confirmed.get().map(|it| age(it).max(unwatched)) {
             _ if survey.is_locked() => Err(Closed::Locked),
             _ if is_deleted || !view.is_synced() => Err(Closed::NoNode),
             None => Err(Closed::NoNode),

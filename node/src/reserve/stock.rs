@@ -27,6 +27,8 @@ pub struct Stock {
     /// The last pass found nothing to add, or failed, so an ADD need not wait for the next.
     pub is_stalled: Cell<bool>,
     pub last_taken: Cell<Instant>,
+    /// Of the latest refill, which may be booked and not in stock yet.
+    pub last_attempt: RefCell<Option<String>>,
     pub changed: Notify,
     /// An ADD is waiting.
     pub wanted: Notify,
@@ -40,6 +42,7 @@ impl Stock {
             withheld: RefCell::default(),
             is_stalled: Cell::new(false),
             last_taken: Cell::new(Instant::now()),
+            last_attempt: RefCell::default(),
             changed: Notify::new(),
             wanted: Notify::new(),
             count: metrics.register("reserve_addresses", "Addresses that are ready for pods", Gauge::default()),

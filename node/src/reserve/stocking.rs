@@ -45,12 +45,14 @@ pub async fn run(agent: &Agent) -> Infallible {
     let mut stocker = Stocker { agent, barren: BTreeMap::new(), strays: None, problem: None };
     let mut own_blocks = BTreeSet::new();
     loop {
-        let outcome = stocker.pass().await;
+        let (began, outcome) = (Instant::now(), stocker.pass().await);
+        // A pass that began after that time and left them is held up by a lock or an outage.
+        let strays_due = stocker.strays.as_ref().map(|(_, due)| *due).filter(|due| *due > began);
         stock.is_stalled.set(!matches!(outcome, Ok(true)));
         agent.reserve.progress.send_replace(());
         let next = match outcome {
             Ok(true) => Instant::now(),
-            Ok(false) => stocker.strays.as_ref().map_or(Instant::now() + LOOK_ANYWAY, |(_, due)| *due),
+            Ok(false) => strays_due.unwrap_or(Instant::now() + LOOK_ANYWAY),
             Err(_) => Instant::now() + RETRY_PAUSE,
         };
         let problem = outcome.err().map(|error| error.to_string());
@@ -210,6 +212,7 @@ impl Stocker<'_> {
         let survey = Survey::read(&agent.store, &agent.name).await?;
         BookkeepingError::unless_open(survey.standing())?;
         let holder = Holder::reserve(&agent.name, &agent.pods.machine.boot_id, format!("{:016x}", fastrand::u64(..)));
+        agent.reserve.stock.last_attempt.replace(Some(holder.attempt.clone()));
         let turn = agent.reserve.turn.lock().await;
         let leases =
             Stocking { holder: &holder, need, count, may_claim }.run(&agent.store, &ThisNode(agent), &survey).await?;
@@ -230,7 +233,7 @@ impl Stocker<'_> {
         let (agent, mut strays) = (self.agent, Vec::new());
         let known = [agent.reserve.stock.all(), agent.reserve.grants.reserved()].concat();
         let shown: Vec<Release> = agent.cluster.view().own_reserve().map(Allocation::release).collect();
-        for release in shown.into_iter().filter(|it| !known.contains(it)) {
+        for release in shown.into_iter().filter(|it| !is_among(it, &known)) {
             // Its grant may be lost. The audit books it to its pod.
             if !agent.pods.machine.is_live(release.address).await? {
                 strays.push(release);
@@ -266,8 +269,28 @@ async fn give_back(agent: &Agent, releases: &[Release]) -> Result<(), Error> {
     Ok(())
 }
 
-pub async fn give_all_back(agent: &Agent) -> Result<(), Error> {
-    give_back(agent, &agent.reserve.stock.all()).await
+/// Stamps do not count, since an older Calico drops them from a block that it writes.
+fn is_among(release: &Release, others: &[Release]) -> bool {
+    others.iter().any(|it| it.address == release.address && it.attempt == release.attempt)
+}
+
+/// The stock, the strays and a refill that was cut short, but nothing that the next agent may have booked by now.
+pub async fn give_all_back(agent: &Agent, granted: &[Release]) -> Result<(), Error> {
+    let (stock, mut idle) = (&agent.reserve.stock, Vec::new());
+    let shown: Vec<Release> = agent.cluster.view().own_reserve().map(Allocation::release).collect();
+    let attempts = [shown, stock.all()].concat().into_iter().map(|it| it.attempt).chain([stock.last_attempt.take()]);
+    let attempts: BTreeSet<String> = attempts.flatten().collect();
+    if attempts.is_empty() {
+        return Ok(());
+    }
+    let held = tortie_ipam::held_in_blocks_of(&agent.store, &agent.name).await?;
+    let ours = held.iter().filter(|it| it.is_reserve() && it.attempt().is_some_and(|it| attempts.contains(it)));
+    for release in ours.map(Allocation::release).filter(|it| !is_among(it, granted)) {
+        if !agent.pods.machine.is_live(release.address).await? {
+            idle.push(release);
+        }
+    }
+    give_back(agent, &idle).await
 }
 
 struct ThisNode<'a>(&'a Agent);

@@ -53,7 +53,8 @@ async fn free_orphaned_reserve(context: &Context<'_>, holder: &Holder) -> Result
     let (grants, mut orphans) = (node.state.grants()?, Vec::<Release>::new());
     for allocation in held.iter().filter(|it| it.is_reserve() && it.node() == Some(&holder.node)) {
         let release = allocation.release();
-        if !grants.iter().flat_map(Record::reserved).any(|it| *it == release) && !node.is_live(release.address).await? {
+        let is_granted = grants.iter().flat_map(Record::reserved).any(|it| it.address == release.address);
+        if !is_granted && !node.is_live(release.address).await? {
             orphans.push(release);
         }
     }

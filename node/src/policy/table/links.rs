@@ -83,3 +83,46 @@ fn guard_chain(policies: &[Id], direction: Direction) -> Chain {
     let asks = policies.iter().map(|id| Rule::new().jump(names::policy(direction, id)));
     Chain::regular(asks.chain(frame::hairpin(direction)).chain(frame::log_and_refuse(direction)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_links(rng: &mut fastrand::Rng) -> Links {
+        let guard = |rng: &mut fastrand::Rng| match rng.u8(..4) {
+            0 => Guard::Open,
+            1 => Guard::Closed,
+            other => Guard::Policies(vec![Id::new("default", &format!("policy-{other}"))]),
+        };
+        let link = |_| {
+            let (name, addresses) = (format!("cali{}", rng.u8(..6)), vec![[10, 0, 0, rng.u8(..3)].into()]);
+            (name, Link { pod: None, addresses, ingress: guard(rng), egress: guard(rng) })
+        };
+        (0..8).map(link).collect()
+    }
+
+    fn table_of(links: &Links) -> Table {
+        let mut table = Table::default();
+        add(&mut table, &Layout { links: links.clone(), ..Layout::default() });
+        table
+    }
+
+    #[test]
+    fn edits_lead_to_the_table_that_would_be_built_afresh() {
+        let (rng, mut edited) = (&mut fastrand::Rng::with_seed(1), 0);
+        for _ in 0..500 {
+            let (old, new) = (random_links(rng), random_links(rng));
+            let (Some(changes), mut table) = (edits(&old, &new), table_of(&old)) else { continue };
+            for change in changes {
+                let _ = match change {
+                    Change::PutElement(set, key, data) => table.sets.get_mut(&set).unwrap().elements.insert(key, data),
+                    Change::RemoveElement(set, key) => table.sets.get_mut(&set).unwrap().elements.remove(&key),
+                    _ => unreachable!("a link has only elements"),
+                };
+            }
+            assert_eq!(table, table_of(&new));
+            edited += 1;
+        }
+        assert!((20..480).contains(&edited), "{edited}");
+    }
+}

@@ -98,3 +98,46 @@ fn a_restarted_agent_books_what_the_last_one_handed_out_and_returns_only_the_res
     }
     wait_until_reconciled(site, &[]);
 }
+
+#[test]
+fn a_node_that_has_etcd_and_has_lost_the_api_server_is_cut_off_too() {
+    let site = &Site::in_kubernetes(Datastore::Etcd);
+    let (node, config) = (&site.node, &impatient(site));
+    let agent = stocked_agent(site, config, &[("TORTIE_NODE_QUARANTINE_SECONDS", "4")]);
+    site.api().stop();
+    wait_until("the reserve to close", || {
+        node.add(config, &node.sandbox().named("default", "stranger")).fails(11, &[]);
+        orders(&agent, "closed") > 0
+    });
+    site.api().restart();
+}
+
+#[test]
+fn an_agent_does_not_spin_while_it_cannot_free_what_the_last_one_left() {
+    let site = &Site::new(Datastore::Etcd);
+    drop(stocked_agent(site, &impatient(site), &[]));
+    let agent = start_agent(site, &[]);
+    wait_until("a new stock", || stock(&agent) > 0);
+    site.objects().set_datastore_ready(false);
+    let before = bench::cpu_time(&agent);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert!((bench::cpu_time(&agent) - before).as_secs_f64() < 0.5);
+}
+
+#[test]
+fn a_del_does_not_wait_for_the_agent_to_release_a_grant_that_has_no_record() {
+    let site = &Site::new(Datastore::Etcd);
+    let (node, config) = (&site.node, &impatient(site));
+    let (agent, pod) = (stocked_agent(site, config, &[]), node.sandbox());
+    site.etcd().stop();
+    node.add(config, &pod).ok();
+    drop(agent);
+    node.run(&format!("rm /var/lib/tortie/attachments/* && ip link delete {}", node.pod_links()[0]));
+    let _agent = Agent::start(node, site.agent_command(node, &[]));
+    wait_until("the release to be queued", || node.records().iter().any(|it| it.contains("releases")));
+    let deleted = node.del(config, &pod);
+    deleted.ok();
+    assert!(deleted.elapsed.as_secs() < 3, "{deleted:?}");
+    site.etcd().restart();
+    wait_until_reconciled(site, &[]);
+}

@@ -43,6 +43,49 @@ fn the_plugin_frees_a_killed_agents_reserve_but_not_what_that_had_handed_out() {
     let wanted = reserved(site).into_iter().find(|it| *it != given).unwrap();
     assert_eq!(node.call("ADD", config).pod(&node.sandbox()).cni_arg(&format!("IP={wanted}")).run().ip(), wanted);
     assert_eq!(reserved(site), [given]);
+
+    let release = Call::bare(node, binary("tortiectl")).env("ETCD_ENDPOINTS", site.etcd().endpoints().join(","));
+    let refused = ["ipam", "release", "--yes", &given.to_string()].into_iter().fold(release, Call::arg).run();
+    assert!(!refused.status.success() && refused.stderr.contains("has its link up"), "{refused:?}");
+    assert_eq!(reserved(site), [given]);
+}
+
+#[test]
+fn a_stopped_agent_gives_back_what_the_last_one_left_too() {
+    let site = &Site::new(Datastore::Etcd);
+    put_pool(site, "10.244.0.0/24");
+    drop(stocked_agent(site, &site.config(json!({})), &[]));
+    let mut agent = start_agent(site, &[]);
+    agent.signal(nix::sys::signal::Signal::SIGTERM);
+    wait_until("the agent to stop", || agent.exit_status().is_some());
+    assert_eq!(reserved(site), Vec::<IpAddr>::new());
+}
+
+#[test]
+fn after_a_reboot_the_plugin_frees_the_reserve_with_no_agent() {
+    let site = &Site::new(Datastore::Etcd);
+    put_pool(site, "10.244.0.0/24");
+    let (node, config) = (&site.node, &site.config(json!({})));
+    drop(stocked_agent(site, config, &[]));
+    node.reboot();
+    node.add(config, &node.sandbox()).ok();
+    assert_eq!(reserved(site), Vec::<IpAddr>::new());
+}
+
+#[test]
+fn an_address_that_is_released_just_after_a_pod_got_it_is_booked_again() {
+    let site = &Site::new(Datastore::Etcd);
+    put_pool(site, "10.244.0.0/24");
+    let (node, config) = (&site.node, &site.config(json!({})));
+    let (agent, pod) = (stocked_agent(site, config, &[]), node.sandbox());
+    site.etcd().stop();
+    let given = node.add(config, &pod).ip();
+    drop(agent);
+    site.etcd().restart();
+    assert!(tortiectl(site, &format!("ipam release {given} --yes")).run().status.success());
+    assert!(!reserved(site).contains(&given));
+    let _agent = start_agent(site, &[]);
+    wait_until_reconciled(site, &[(&pod, given)]);
 }
 
 #[test]
