@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tortie_tests::{
     ApiServer, Datastore, Etcd, Inspect, Kind, Lan, Node, Objects, Site, User, binary, merged, run_with_input,
-    workspace,
+    wait_until, workspace,
 };
 
 use crate::running::{Ran, ran};
@@ -92,6 +92,20 @@ fn spares_calicos_data(api: &ApiServer) {
     uninstall(api, "--yes --delete-data --including-calicos --datastore-type kubernetes").ends(0, &["Done."]);
     // Listing them shows too that the CRDs are there.
     assert!(STORED.iter().all(|kind| objects.list(*kind).is_empty()));
+}
+
+#[test]
+fn it_names_the_reserve_of_an_agent_that_died_and_frees_none_of_it() {
+    let site = Site::in_own_kubernetes(Datastore::Kubernetes);
+    site.objects().put_pool("pool", json!({"cidr": "10.244.0.0/24"}));
+    site.api().must("PATCH", "/api/v1/nodes/node-a", &json!({"metadata": {"labels": {"kubernetes.io/os": "linux"}}}));
+    let (agent, _pod) = (site.agent(&site.node, &[]), site.pod("web"));
+    wait_until("a reserve", || agent.metric("tortie_reserve_addresses", &[]) > Some(1.0));
+    drop(agent);
+    let reserved = site.objects().reserved();
+    install(site.api(), "tortie.yaml", &Etcd::start(site.hub()));
+    uninstall(site.api(), "--yes --skip-node node-a").ends(0, &["ipam release", &reserved[0].address.to_string()]);
+    assert_eq!(site.objects().reserved(), reserved);
 }
 
 #[test]

@@ -49,3 +49,25 @@ fn an_add_and_a_del_that_sleep_through_the_move_end_in_the_new_store_as_does_a_r
     node.assert_clean();
     in_kubernetes(&site).assert_nothing_booked();
 }
+
+#[test]
+fn a_pod_from_the_reserve_that_was_not_yet_written_is_booked_in_the_new_store() {
+    let site = site();
+    let (node, config) = (&site.node, &site.config(json!({})));
+    let agent = site.agent(node, &[]);
+    let (_first, written) = start_pod(&site, node, config, "first");
+    let pod = site.pod("unwritten");
+    wait_until("a reserve", || pod_addresses(&site.objects()) == [written] && site.objects().reserved().len() > 1);
+    site.etcd().stop();
+    let unwritten = node.add(config, &pod).ip();
+    drop(agent);
+    site.etcd().restart();
+    assert_eq!(pod_addresses(&site.objects()), [written]);
+
+    ctl(&site, TO_KUBERNETES).ends(0, &[]);
+    assert!(in_kubernetes(&site).reserved().iter().any(|it| it.address == unwritten));
+    let _agent = site.agent(node, &[]);
+    wait_until("the pod to be booked", || pod_addresses(&in_kubernetes(&site)).contains(&unwritten));
+    node.del(config, &pod).ok();
+    wait_until("its release", || pod_addresses(&in_kubernetes(&site)) == [written]);
+}
