@@ -106,7 +106,7 @@ pub fn misspelling_of<'a>(root: &Section<'a>, meant: &str) -> Option<&'a str> {
 }
 
 fn is_among(key: &str, known: Known) -> bool {
-    known.split_whitespace().any(|candidate| candidate.eq_ignore_ascii_case(key.trim()))
+    known.split_ascii_whitespace().any(|candidate| candidate.eq_ignore_ascii_case(key.trim()))
 }
 
 fn near_miss(key: &str, known: Known) -> Option<&'static str> {
@@ -115,7 +115,8 @@ fn near_miss(key: &str, known: Known) -> Option<&'static str> {
     }
     let bare = |text: &str| text.to_ascii_lowercase().replace(['_', '-', ' '], "");
     let key = bare(key);
-    let distances = known.split_whitespace().map(|candidate| (strsim::osa_distance(&key, &bare(candidate)), candidate));
+    let distances =
+        known.split_ascii_whitespace().map(|candidate| (strsim::osa_distance(&key, &bare(candidate)), candidate));
     let (distance, nearest) = distances.min()?;
     (distance <= if nearest.len() < 7 { 1 } else { 2 }).then_some(nearest)
 }
