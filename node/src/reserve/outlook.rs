@@ -64,7 +64,8 @@ impl Outlook {
             !view.nodes().contains_key(&agent.name) || (agent.api.is_some() && view.kubernetes_node().is_none());
         let age = |(instant, time): (Instant, SystemTime)| instant.elapsed().max(time.elapsed().unwrap_or_default());
         // Beside etcd, the quarantine starts when the Kubernetes Node goes, which etcd does not show.
-        let unwatched = view.kubernetes_node_stale_since().map_or(Duration::ZERO, |since| since.elapsed());
+        let stale_since = agent.api.as_ref().and(view.kubernetes_node_stale_since());
+        let unwatched = stale_since.map_or(Duration::ZERO, |since| since.elapsed());
         match self.confirmed.get().map(|it| age(it).max(unwatched)) {
             _ if survey.is_locked() => Err(Closed::Locked),
             _ if is_deleted || !view.is_synced() => Err(Closed::NoNode),

@@ -104,13 +104,10 @@ pub fn expects_orders(agent: &Agent) -> bool {
     agent.reserve.size > 0 && (may_guess(agent) || agent.reserve.habits.borrow().usual().is_some())
 }
 
-/// The first pool of a need that has an address for this node without borrowing.
+/// The pool that a direct ADD would take from, short of borrowing: the node's own blocks come before a claim.
 pub fn source_for(agent: &Agent, view: &View, need: &Need) -> Option<Need> {
-    need.split().find(|source| {
-        agent.reserve.stock.has_any_for(source)
-            || own_free(agent, view, source) > 0
-            || room(view, source).has_unclaimed_blocks()
-    })
+    let is_at_hand = |source: &Need| agent.reserve.stock.has_any_for(source) || own_free(agent, view, source) > 0;
+    need.split().find(is_at_hand).or_else(|| need.split().find(|source| room(view, source).has_unclaimed_blocks()))
 }
 
 fn own_free(agent: &Agent, view: &View, need: &Need) -> usize {

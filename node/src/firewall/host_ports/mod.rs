@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until};
 use tortie_attachments::Record;
 use tortie_nftables::Keeper;
 
@@ -80,7 +80,7 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
             tokio::time::sleep(REPAIR_PAUSE).await;
         }
         tokio::select! {
-            _ = pods.changed() => ports.gather(&pods).await,
+            _ = pods.changed() => ports.gather(&mut pods).await,
             () = agent.firewall.admissions.arrived.notified() => {}
             () = monitor.tampered() => ports.is_suspect = true,
             () = time_to_retry(has_failed) => {}
@@ -90,10 +90,20 @@ pub async fn run(agent: &Agent) -> Result<Infallible, Error> {
 
 impl HostPorts<'_> {
     /// Each pod that goes costs a walk of conntrack, so a burst is folded into one, unless hostPorts or an ADD wait.
-    async fn gather(&self, pods: &watch::Receiver<Option<Live>>) {
-        let has_ports = pods.borrow().iter().flat_map(|live| live.values()).any(|it| !it.port_mappings.is_empty());
-        if !has_ports && self.in_force.is_empty() {
-            let _ = timeout(GATHER_FOR, self.agent.firewall.admissions.arrived.notified()).await;
+    async fn gather(&mut self, pods: &mut watch::Receiver<Option<Live>>) {
+        let until = Instant::now() + GATHER_FOR;
+        loop {
+            let live = pods.borrow_and_update().clone().unwrap_or_default();
+            // A pod may come and go meanwhile.
+            self.addresses.extend(live.values().flat_map(|record| &record.addresses));
+            if !self.in_force.is_empty() || live.values().any(|record| !record.port_mappings.is_empty()) {
+                return;
+            }
+            tokio::select! {
+                Ok(()) = pods.changed() => {}
+                () = self.agent.firewall.admissions.arrived.notified() => return,
+                () = sleep_until(until) => return,
+            }
         }
     }
 

@@ -50,6 +50,7 @@ fn annotations_and_selectors_give_what_they_give_without_an_agent() {
     let site = &Site::in_kubernetes(Datastore::Etcd);
     let pools = [
         ("a-elsewhere", "10.1.0.0/24", json!({"nodeSelector": "zone == 'far'"})),
+        ("b-mall", "10.5.0.0/24", json!({"namespaceSelector": "team == 'mall'"})),
         ("b-shop", "10.2.0.0/24", json!({"namespaceSelector": "team == 'shop'"})),
         ("c-plain", "10.3.0.0/24", json!({})),
         ("d-gold", "10.4.0.0/24", json!({"assignmentMode": "Manual"})),
@@ -57,16 +58,20 @@ fn annotations_and_selectors_give_what_they_give_without_an_agent() {
     ];
     pools.iter().for_each(|(name, cidr, spec)| site.objects().put_pool(name, merged(spec, json!({"cidr": cidr}))));
     let annotated = |name: &str, value: &str| json!({"annotations": {format!("cni.projectcalico.org/{name}"): value}});
-    for (name, metadata) in
-        [("shop", json!({"labels": {"team": "shop"}})), ("bank", annotated("ipv4pools", r#"["d-gold"]"#))]
-    {
+    for (name, metadata) in [
+        ("shop", json!({"labels": {"team": "shop"}})),
+        ("mall", json!({"labels": {"team": "mall"}})),
+        ("bank", annotated("ipv4pools", r#"["d-gold"]"#)),
+    ] {
         site.api().apply("/api/v1/namespaces", &json!({"metadata": merged(&metadata, json!({"name": name}))}));
     }
     site.node.run("ip address add 2001:db8::2/64 dev eth0 nodad");
     let (plain, config, agent) = (site.add_node("node-b"), site.config(json!({})), start_agent(site, &[]));
     let cases = [
-        (json!({}), "c-plain", true),
         (json!({"namespace": "shop"}), "b-shop", true),
+        (json!({}), "c-plain", true),
+        // A block that the node has comes before a claim in an earlier pool.
+        (json!({"namespace": "mall"}), "c-plain", true),
         (json!({"namespace": "bank"}), "d-gold", true),
         (merged(&annotated("ipv4pools", r#"["10.3.0.0/24"]"#), json!({"namespace": "bank"})), "c-plain", true),
         (annotated("ipFamilies", r#"["IPv4", "IPv6"]"#), "c-plain e-six", true),
