@@ -6,7 +6,7 @@ DEBUG := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/debug
 # Most tests wait on the kernel or a server, so more of them than there are cores can run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: demo test test-full dist bench bench-plugin bench-agent lint
+.PHONY: demo test test-full dist bench bench-plugin bench-agent link-order lint
 .NOTPARALLEL:
 
 demo:
@@ -45,6 +45,13 @@ bench-agent: dist
 	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/agent-bench" $(PARTS)
 
 bench: bench-plugin bench-agent
+
+link-order:
+	scripts/tools.sh build test
+	CARGO_PROFILE_RELEASE_STRIP=false scripts/dist.sh tortie tortie-node
+	cargo build --locked --package tortie-tests --bin link-order
+	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/link-order" >dist/link-order.ld
+	mv dist/link-order.ld plugin/
 
 lint:
 	scripts/tools.sh lint

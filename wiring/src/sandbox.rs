@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 
 pub struct Sandbox {
     netns: NetNs,
+    /// The node's, to come back to.
+    own: NetNs,
     pub netlink: Netlink,
 }
 
@@ -30,13 +32,14 @@ impl Sandbox {
         }
         let netns = netns_rs::get_from_path(path)
             .map_err(|error| unusable(&format!("cannot be opened: {error}; check the path")))?;
-        if netns_rs::get_from_current_thread().is_ok_and(|own| own == netns) {
+        let own = netns_rs::get_from_current_thread().map_err(cannot_enter)?;
+        if own == netns {
             return Err(unusable("is the node's own namespace; give the path of the container's"));
         }
         // The socket's task starts later, on the node's side. The socket itself stays in the pod.
-        match inside(&netns, Netlink::open) {
+        match inside(&netns, &own, Netlink::open) {
             Err(error) if error.is_errno(libc::EINVAL) => Err(not_a_netns()),
-            netlink => Ok(Self { netlink: netlink?, netns }),
+            netlink => Ok(Self { netlink: netlink?, netns, own }),
         }
     }
 
@@ -46,16 +49,21 @@ impl Sandbox {
 
     /// Runs `work` in the pod's namespace. It must not wait: the whole thread is there meanwhile.
     pub(super) fn inside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        inside(&self.netns, work)
+        inside(&self.netns, &self.own, work)
     }
 }
 
-fn inside<T>(netns: &NetNs, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    netns.run(|_| work()).map_err(|error| {
-        let source = match error {
-            netns_rs::Error::SetnsError(errno) => Errno::from_raw(errno as i32).into(),
-            other => io::Error::other(other),
-        };
-        Error::Kernel { step: "enter the container's namespace".to_owned(), source }
-    })?
+fn inside<T>(netns: &NetNs, own: &NetNs, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    netns.enter().map_err(cannot_enter)?;
+    let outcome = work();
+    own.enter().map_err(cannot_enter)?;
+    outcome
+}
+
+fn cannot_enter(error: netns_rs::Error) -> Error {
+    let source = match error {
+        netns_rs::Error::SetnsError(errno) => Errno::from_raw(errno as i32).into(),
+        other => io::Error::other(other),
+    };
+    Error::Kernel { step: "enter the container's namespace".to_owned(), source }
 }

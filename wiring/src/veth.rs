@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use ipnetwork::IpNetwork;
+use nix::net::if_::if_nametoindex;
 use tortie_ipam::Family;
 
 use super::link::End;
@@ -50,10 +51,13 @@ impl Veth<'_> {
     /// Makes the pair, and returns its host end. It needs neither addresses nor routes.
     pub async fn make(&self, host: &Netlink, sandbox: &Sandbox) -> Result<Link> {
         self.create(host, sandbox).await?;
-        let link = host.link_named(self.host_name).await?.ok_or_else(|| self.failure("keep", libc::ENODEV))?;
+        // Asking over netlink would make the kernel shut down the queue of a link that has no carrier yet, and wait.
+        let index_of = |name: &str| if_nametoindex(name).map_err(|errno| self.failure("keep", errno as i32));
+        let (index, peer) = (index_of(self.host_name)?, Some(sandbox.inside(|| index_of(self.pod_name))?));
         // The alias comes before any address, so a link that a kill leaves without one holds none.
-        host.set_alias(link.index, &self.alias).await?;
-        Ok(link)
+        host.set_alias(index, &self.alias).await?;
+        let (name, alias, mac) = (self.host_name.to_owned(), Some(self.alias.clone()), Some(HOST_MAC));
+        Ok(Link { index, name, alias, mac, mtu: self.mtu, is_running: false, is_veth: true, peer })
     }
 
     /// Makes the pair unless it is `made` already. Returns the host link's index once packets can pass.

@@ -86,7 +86,7 @@ impl Enforcer {
         update.vacated = mem::take(&mut self.vacated);
         // Connections may have been opened, and counters lost, while the table was damaged.
         update.layout_changed |= mem::take(&mut self.was_repaired) || !was_in_step;
-        self.writer.note_written(&self.planner, &update);
+        self.writer.note_written(&self.planner, &update, was_in_step);
         Ok(update)
     }
 }

@@ -103,9 +103,12 @@ pub async fn run(agent: &Agent, api: &Api) -> Result<Infallible, Error> {
         let is_known = |live: &Live| known_records.as_ref().is_some_and(|known| Arc::ptr_eq(known, live));
         let is_well = policy.with_enforcer(|enforcer| {
             [news].into_iter().chain(waiting).take(BURST).for_each(|news| take(agent, enforcer, news));
-            if let Some(live) = records.as_ref().filter(|live| !is_known(live) || arriving != known_arrivals) {
-                let finished = local::attachments(live.values().map(|record| &**record));
-                enforcer.planner.set_attachments([finished, arriving.clone()].concat());
+            if let Some(live) = &records {
+                let added = arriving.strip_prefix(known_arrivals.as_slice()).filter(|_| is_known(live));
+                if !added.is_some_and(|added| added.iter().all(|it| enforcer.planner.try_add_attachment(it))) {
+                    let finished = local::attachments(live.values().map(|record| &**record));
+                    enforcer.planner.set_attachments([finished, arriving.clone()].concat());
+                }
             }
             let has_ipam = agent.cluster.view().is_synced() || started.elapsed() >= PATIENCE_FOR_IPAM;
             backoff.attempt(Instant::now, || settle(agent, enforcer, &mut reports, records.is_some() && has_ipam));

@@ -65,16 +65,18 @@ impl Attachment {
 impl Layout {
     pub(super) fn new<'a>(world: &World, node: &str, attachments: impl Iterator<Item = &'a Attachment>) -> Self {
         let mut layout = Self::default();
-        for attachment in attachments {
-            let [ingress, egress] = Direction::BOTH.map(|direction| match attachment.pod_in(world, node) {
-                Some(pod) => layout.guard(world, pod, direction),
-                None if attachment.pod.is_some() => Guard::Closed,
-                None => Guard::Open,
-            });
-            let link = Link { pod: attachment.pod.clone(), addresses: attachment.addresses.clone(), ingress, egress };
-            layout.links.insert(attachment.link.clone(), link);
-        }
+        attachments.for_each(|attachment| layout.add(world, node, attachment));
         layout
+    }
+
+    pub(super) fn add(&mut self, world: &World, node: &str, attachment: &Attachment) {
+        let [ingress, egress] = Direction::BOTH.map(|direction| match attachment.pod_in(world, node) {
+            Some(pod) => self.guard(world, pod, direction),
+            None if attachment.pod.is_some() => Guard::Closed,
+            None => Guard::Open,
+        });
+        let link = Link { pod: attachment.pod.clone(), addresses: attachment.addresses.clone(), ingress, egress };
+        self.links.insert(attachment.link.clone(), link);
     }
 
     fn guard(&mut self, world: &World, pod: &Pod, direction: Direction) -> Guard {

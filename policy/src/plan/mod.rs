@@ -34,6 +34,9 @@ pub struct Planner {
     dirty_addresses: BTreeSet<IpAddr>,
     doubtful_addresses: BTreeSet<IpAddr>,
     is_layout_dirty: bool,
+    /// Attachments that are yet to be added to the layout.
+    arrived: Vec<Attachment>,
+    added_links: Option<Vec<String>>,
 }
 
 /// What changed since the last update.
@@ -65,6 +68,8 @@ impl Planner {
             dirty_addresses: BTreeSet::new(),
             doubtful_addresses: BTreeSet::new(),
             is_layout_dirty: false,
+            arrived: Vec::new(),
+            added_links: None,
         }
     }
 
@@ -160,6 +165,28 @@ impl Planner {
         mem::take(&mut self.lost_mirrors).iter().for_each(|id| self.set_pod(id, None));
     }
 
+    /// Spares the work that [`set_attachments`](Self::set_attachments) does for all the others. If the link or an address
+    /// is taken, it does nothing and returns false.
+    #[must_use]
+    pub fn try_add_attachment(&mut self, attachment: &Attachment) -> bool {
+        let Err(index) = self.attachments.binary_search_by(|it| it.link.cmp(&attachment.link)) else { return false };
+        let is_taken = |(index, address): (usize, &IpAddr)| {
+            self.attachment_at(*address).is_some() || attachment.addresses[..index].contains(address)
+        };
+        if attachment.addresses.iter().enumerate().any(is_taken) {
+            return false;
+        }
+        self.dirty_addresses.extend(&attachment.addresses);
+        self.attachments.insert(index, attachment.clone());
+        self.arrived.push(attachment.clone());
+        true
+    }
+
+    /// The links that the last update added, if it is known to have changed no other.
+    pub fn added_links(&self) -> Option<&[String]> {
+        self.added_links.as_deref()
+    }
+
     /// Call it when IPAM's records or the nodes' pod CIDRs have changed.
     pub fn records_changed(&mut self) {
         self.dirty_addresses.extend(&self.doubtful_addresses);
@@ -171,14 +198,8 @@ impl Planner {
     }
 
     pub fn update(&mut self, records: &dyn Records) -> Update {
-        let mut update = Update::default();
-        let mut wanted = None;
-        if mem::take(&mut self.is_layout_dirty) {
-            let layout = Layout::new(&self.world, &self.node, self.attachments.iter().chain(&self.adopted()));
-            update.layout_changed = layout != self.layout;
-            wanted = update.layout_changed.then(|| Group::used_by(&layout));
-            self.layout = layout;
-        }
+        let mut update = Update { layout_changed: self.update_layout(), ..Update::default() };
+        let wanted = update.layout_changed.then(|| Group::used_by(&self.layout));
         if let Some(wanted) = &wanted {
             self.groups.retain(|group| wanted.contains(&**group));
         }
@@ -187,6 +208,20 @@ impl Planner {
         }
         self.groups.extend(wanted.into_iter().flatten().map(Arc::new));
         update
+    }
+
+    /// Returns whether it has changed.
+    fn update_layout(&mut self) -> bool {
+        let arrived = mem::take(&mut self.arrived);
+        // An arrival may displace an adopted pod.
+        let has_adopted = self.layout.links.len() + arrived.len() != self.attachments.len();
+        if mem::take(&mut self.is_layout_dirty) || (has_adopted && !arrived.is_empty()) {
+            let layout = Layout::new(&self.world, &self.node, self.attachments.iter().chain(&self.adopted()));
+            self.added_links = None;
+            return mem::replace(&mut self.layout, layout) != self.layout;
+        }
+        arrived.iter().for_each(|attachment| self.layout.add(&self.world, &self.node, attachment));
+        !self.added_links.insert(arrived.into_iter().map(|attachment| attachment.link).collect()).is_empty()
     }
 
     fn is_running_static_pod(&self, id: &Id) -> bool {

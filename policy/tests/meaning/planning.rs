@@ -68,7 +68,11 @@ struct Inputs {
 impl Inputs {
     fn change(&mut self, rng: &mut Rng, planner: &mut Planner) {
         let (id, exists) = (Id::new(pick(rng, &NAMESPACES), pick(rng, &NAMES)), rng.u8(..5) > 0);
-        match rng.u8(..8) {
+        match rng.u8(..10) {
+            8 | 9 => {
+                let new = attachment(&id, pick(rng, &ADDRESSES), None);
+                self.attachments.extend(planner.try_add_attachment(&new).then_some(new));
+            }
             0 => {
                 let labels = [("app", pick(rng, &NAMES))].into_iter().collect();
                 planner.set_namespace(&id.namespace, exists.then(|| Namespace::new(&id.namespace, &labels)));
@@ -148,7 +152,7 @@ fn assert_rules_agree_with_explanations(planner: &Planner, context: &str) {
 
 #[test]
 fn increments_add_up_to_what_a_fresh_planner_makes() {
-    let mut element_changes = 0;
+    let (mut element_changes, mut added_links) = (0, 0);
     for seed in 0..100 {
         let (mut rng, mut planner, mut inputs) = (Rng::with_seed(seed), planner(), Inputs::default());
         let mut kernel = Sets::new();
@@ -161,10 +165,16 @@ fn increments_add_up_to_what_a_fresh_planner_makes() {
             let (fresh, context) = (inputs.afresh(&planner), format!("seed {seed}, step {step}"));
             assert_eq!((planner.layout(), &kernel), (fresh.layout(), &sets(&fresh)), "{context}");
             assert_eq!(update.layout_changed, before != *planner.layout(), "{context}");
+            if let Some(added) = planner.added_links() {
+                let mut rest = planner.layout().links.clone();
+                assert!(added.iter().all(|link| rest.remove(link).is_some()) && rest == before.links, "{context}");
+                added_links += added.len();
+            }
             assert_rules_agree_with_explanations(&planner, &context);
         }
     }
     assert!(element_changes > 500, "the generator made only {element_changes} changes to sets");
+    assert!(added_links > 20, "only {added_links} links were added by themselves");
 }
 
 #[test]

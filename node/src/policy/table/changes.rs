@@ -82,12 +82,13 @@ impl Writer {
     }
 
     /// Call it once the changes have been made.
-    pub fn note_written(&mut self, planner: &Planner, update: &Update) {
+    pub fn note_written(&mut self, planner: &Planner, update: &Update, was_in_step: bool) {
         self.nodes = None;
         self.moved.clear();
         if update.layout_changed {
             self.policies = planner.layout().policies.clone();
-            let differences = links::differences(&self.links, &planner.layout().links).into_iter();
+            let added = planner.added_links().filter(|_| was_in_step);
+            let differences = links::differences(&self.links, &planner.layout().links, added).into_iter();
             for (name, link) in Vec::from_iter(differences.map(|(name, _, link)| (name.clone(), link.cloned()))) {
                 match link {
                     Some(link) => self.links.insert(name, link),
@@ -100,7 +101,7 @@ impl Writer {
     /// A pod that comes or goes beside others like it changes only a few elements.
     fn link_edits(&self, planner: &Planner) -> Option<Vec<Change>> {
         let layout = planner.layout();
-        (layout.policies == self.policies).then(|| links::edits(&self.links, &layout.links))?
+        (layout.policies == self.policies).then(|| links::edits(&self.links, &layout.links, planner.added_links()))?
     }
 
     fn wanted(&self, trusted: &Table, planner: &Planner) -> Wanted {

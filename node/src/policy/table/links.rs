@@ -8,6 +8,7 @@ use tortie_policy::{Direction, Guard, Id, Layout, Link};
 use super::{frame, names};
 
 pub type Links = BTreeMap<String, Link>;
+type Difference<'a> = (&'a String, Option<&'a Link>, Option<&'a Link>);
 
 pub fn add(table: &mut Table, layout: &Layout) {
     let links = Set::new([Kind::Name]);
@@ -30,21 +31,24 @@ pub fn add(table: &mut Table, layout: &Layout) {
     }
 }
 
-/// The links that differ, each as it was and as it is.
-pub fn differences<'a>(old: &'a Links, new: &'a Links) -> Vec<(&'a String, Option<&'a Link>, Option<&'a Link>)> {
+/// The links that differ, each as it was and as it is. Where only some were `added`, no other is visited.
+pub fn differences<'a>(old: &'a Links, new: &'a Links, added: Option<&'a [String]>) -> Vec<Difference<'a>> {
+    if let Some(added) = added {
+        return added.iter().map(|name| (name, None, new.get(name))).collect();
+    }
     let gone = old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, link)| (name, Some(link), None));
     let present = new.iter().map(|(name, link)| (name, old.get(name), Some(link)));
     gone.chain(present.filter(|(_, was, is)| was != is)).collect()
 }
 
 /// The edits for links that came, went or changed, unless some guard's chain must come or go with them.
-pub fn edits(old: &Links, new: &Links) -> Option<Vec<Change>> {
+pub fn edits(old: &Links, new: &Links, added: Option<&[String]>) -> Option<Vec<Change>> {
     let is_needed_in = |links: &Links, link: &Link| {
         let is_shared = |direction: Direction| links.values().any(|it| it.guard(direction) == link.guard(direction));
         Direction::BOTH.into_iter().all(|it| !matches!(link.guard(it), Guard::Policies(_)) || is_shared(it))
     };
     let mut changes = Vec::new();
-    for (name, was, is) in differences(old, new) {
+    for (name, was, is) in differences(old, new, added) {
         if !was.is_none_or(|link| is_needed_in(new, link)) || !is.is_none_or(|link| is_needed_in(old, link)) {
             return None;
         }
@@ -112,7 +116,7 @@ mod tests {
         let (rng, mut edited) = (&mut fastrand::Rng::with_seed(1), 0);
         for _ in 0..500 {
             let (old, new) = (random_links(rng), random_links(rng));
-            let (Some(changes), mut table) = (edits(&old, &new), table_of(&old)) else { continue };
+            let (Some(changes), mut table) = (edits(&old, &new, None), table_of(&old)) else { continue };
             for change in changes {
                 let _ = match change {
                     Change::PutElement(set, key, data) => table.sets.get_mut(&set).unwrap().elements.insert(key, data),
