@@ -53,7 +53,6 @@ SECTIONS { .text.calls : {
 .text*_ZN111_$LT$netlink_packet_core..message..NetlinkMessage$LT$I$GT$$u20$as$u20$netlink_packet_core..traits..Emitable$GT$10buffer_len17h*
 .text*_ZN112_$LT$granit_parser..scanner..QueuedToken$u20$as$u20$core..convert..From$LT$granit_parser..scanner..Token$GT$$GT$4from17h*
 .text*_ZN112_$LT$netlink_packet_route..neighbour..attribute..NeighbourAttribute$u20$as$u20$netlink_packet_core..nla..Nla$GT$9value_len17h*
-.text*_ZN113_$LT$netns_rs..netns..NetNs$LT$E2$GT$$u20$as$u20$core..cmp..PartialEq$LT$netns_rs..netns..NetNs$LT$E1$GT$$GT$$GT$2eq17h*
 .text*_ZN119_$LT$$LT$serde_json..value..Value$u20$as$u20$core..fmt..Display$GT$..fmt..WriterFormatter$u20$as$u20$std..io..Write$GT$5flush17h*
 .text*_ZN11kube_client6config11file_config11to_absolute17h*
 .text*_ZN11kube_client6config11file_config20kubeconfig_from_yaml17h*
@@ -148,7 +147,6 @@ SECTIONS { .text.calls : {
 .text*_ZN13tortie_wiring5route49_$LT$impl$u20$tortie_wiring..netlink..Netlink$GT$9add_route28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*_ZN13tortie_wiring5route5query17h*
 .text*_ZN13tortie_wiring6sysctl5apply17h*
-.text*_ZN13tortie_wiring6sysctl7for_pod17h*
 .text*_ZN13tortie_wiring7netlink7Netlink11add_address28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*_ZN13tortie_wiring7netlink7Netlink4open17h*
 .text*_ZN13tortie_wiring7netlink8os_error17h*
@@ -256,6 +254,7 @@ SECTIONS { .text.calls : {
 .text*_ZN3mio3sys4unix8selector8Selector10deregister17h*
 .text*_ZN3mio3sys4unix8selector8Selector8register17h*
 .text*_ZN3mio5event6events6Events13with_capacity17h*
+.text*_ZN3nix3net3if_14if_nametoindex17h*
 .text*_ZN3nix5sched16sched_linux_like5setns17h*
 .text*_ZN3std11collections4hash3set16HashSet$LT$T$GT$13with_capacity17h*
 .text*_ZN3std2io19default_read_to_end16small_probe_read17h*
@@ -652,7 +651,6 @@ SECTIONS { .text.calls : {
 .text*_ZN82_$LT$serde_json..value..ser..Serializer$u20$as$u20$serde_core..ser..Serializer$GT$13serialize_seq17h*
 .text*_ZN83_$LT$granit_parser..input..str..StrInput$u20$as$u20$granit_parser..input..Input$GT$4peek17h*
 .text*_ZN83_$LT$serde_saphyr..de..live_events..LiveEvents$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text*_ZN84_$LT$serde_saphyr..de..key_nodes..KeyFingerprint$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text*_ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text*_ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$13serialize_key17h*
 .text*_ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$15serialize_value17h*
@@ -663,7 +661,6 @@ SECTIONS { .text.calls : {
 .text*_ZN89_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h*
 .text*_ZN89_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeStruct$GT$3end17h*
 .text*_ZN89_$LT$tokio..net..unix..stream..UnixStream$u20$as$u20$tokio..io..async_read..AsyncRead$GT$9poll_read17h*
-.text*_ZN8netns_rs5netns23get_from_current_thread17h*
 .text*_ZN90_$LT$core..str..iter..Split$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text*_ZN90_$LT$serde_core..de..impls..FromStrVisitor$LT$T$GT$$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text*_ZN91_$LT$futures_channel..mpsc..UnboundedReceiver$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
