@@ -15,7 +15,7 @@ demo:
 	cargo build --locked --package tortie
 	@scripts/unshare-root.sh scripts/demo.sh "$(DEBUG)/tortie"
 
-test: test-tools lint dist
+test: test-tools dist
 	cargo test --locked --workspace --no-run
 	scripts/unshare-root.sh scripts/demo.sh "$(DIST)/tortie"
 	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh scripts/test.sh
@@ -26,7 +26,7 @@ test-full: test
 
 .PHONY: test-tools
 test-tools:
-	scripts/tools.sh test $(TEST_TOOLS)
+	scripts/tools.sh test lint helm actionlint $(TEST_TOOLS)
 	@scripts/unshare-root.sh true
 
 dist:

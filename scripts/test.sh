@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Runs every test, which must be built already. Cargo would run one suite after another, but a cluster spends most of
-# its time waiting for kubelets, so the suites that time nothing run beside it.
+# its time waiting for kubelets, so the suites that time nothing run beside it. The linters run beside the others.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-cargo_test() { cargo test --locked --workspace --no-fail-fast "$@"; }
+skips=()
+[ -n "${TORTIE_TEST_FULL:-}" ] || mapfile -t skips < <(sed -n 's/^[a-z]/--skip=&/p' tests/slow.txt)
+cargo_test() { cargo test --locked --workspace --no-fail-fast "$@" -- "${skips[@]}"; }
 
 beside=(--lib --bins)
 alone=()
@@ -26,6 +28,7 @@ status=0
 # A pipeline, since a job in the background would not hear Ctrl-C.
 cargo_test --test cluster >"$log" 2>&1 | cargo_test "${beside[@]}" || status=1
 cat "$log"
-cargo_test "${alone[@]}" || status=1
 cargo_test --doc || status=1
+nice -n 19 make lint >"$log" 2>&1 | cargo_test "${alone[@]}" || status=1
+cat "$log"
 exit $status
