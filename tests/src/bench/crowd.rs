@@ -35,9 +35,10 @@ pub fn tortiectl(site: &Site, arguments: &str) -> Call {
     if site.has_api() {
         call = call.env("KUBECONFIG", site.api().kubeconfig(User::Admin));
     }
-    if site.datastore == Datastore::Etcd {
-        call = call.env("ETCD_ENDPOINTS", site.etcd().endpoints().join(","));
-    }
+    call = match site.datastore {
+        Datastore::Etcd => call.env("ETCD_ENDPOINTS", site.etcd().endpoints().join(",")),
+        _ => call.env("DATASTORE_TYPE", "kubernetes"),
+    };
     arguments.split(' ').fold(call, Call::arg)
 }
 

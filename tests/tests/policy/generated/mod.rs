@@ -17,7 +17,7 @@ use self::scenario::{SERIES, series};
 use self::stage::Stage;
 use crate::naive::World;
 
-const QUICK: u64 = 100;
+const QUICK: u64 = 200;
 const FULL: u64 = 5000;
 /// Runs only the series of this seed, up to it.
 const REPLAY: &str = "TORTIE_TEST_SEED";
