@@ -34,8 +34,9 @@ dist:
 	scripts/dist.sh $(DIST_PACKAGES)
 	scripts/package.sh
 
+bench-plugin: export TORTIE_TEST_ETCD ?= etcd-recent
 bench-plugin: dist image
-	scripts/tools.sh test
+	scripts/tools.sh test etcd-recent
 	cargo build --locked --package tortie-tests --bin tortie-bench
 	TORTIE_BIN_DIR="$(DIST)" scripts/unshare-root.sh "$(DEBUG)/tortie-bench" $(STORES)
 

@@ -103,7 +103,7 @@ fn agents(sites: &[Site; 2], crowd: Crowd, report: &mut Report) {
     report.judge("Its peak memory", &format!("{peak:.1} MiB"), &format!("at most {MOST_MIB}"), peak <= MOST_MIB);
     drop(agents);
     if sites[0].has_api() {
-        sites[0].node.run("ip link delete vxlan.calico");
+        sites[0].node.run("ip link delete vxlan.tortie");
         let (agent, seconds) = start_agent(&sites[0], crowd.blocks, &[("TORTIE_POLICY", "off")]);
         report.note("With policy off", &format!("{seconds:.2} s, {:.1} MiB", mebibytes(&agent, "VmHWM")));
     }
