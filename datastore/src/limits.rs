@@ -10,6 +10,9 @@ pub const STREAM_WINDOW: u32 = 256 << 10;
 /// The size of a page of Kubernetes' own objects. A Pod or a Node is about 10 kB.
 pub const OBJECTS_A_PAGE: usize = 100;
 
+/// The same for a watch's first list, which may be of every Pod. Each page costs the server a pass over all that are left.
+pub const OBJECTS_A_WATCHED_PAGE: usize = 500;
+
 /// The most objects on one page. A full block is over 20 kB; other values are about 1 kB.
 pub fn page_size(scope: &Scope, detail: Detail) -> usize {
     match (scope, detail) {

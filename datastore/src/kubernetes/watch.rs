@@ -44,7 +44,7 @@ impl Api {
         collection: ApiPath,
     ) -> BoxStream<'static, Event<ObjectName, T>> {
         let place = collection.without_query().to_owned();
-        watch(Collection::Plain(self.clone(), collection), limits::OBJECTS_A_PAGE, move |name, object| {
+        watch(Collection::Plain(self.clone(), collection), limits::OBJECTS_A_WATCHED_PAGE, move |name, object| {
             let value = serde_json::from_str(object.get()).inspect_err(|error| {
                 log::warn!("ignoring {:?} in {place}, which is not as expected: {error}", name.to_string());
             });
