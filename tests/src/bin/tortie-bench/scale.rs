@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tortie_tests::bench::{Crowd, Report, Samples, cpu_time, mebibytes};
 use tortie_tests::{Agent, Datastore, Inspect, Node, Site, wait_until};
 
@@ -63,6 +63,11 @@ fn first_adds(site: &Site, report: &mut Report) {
         })
     };
     let times: Vec<[f64; 2]> = (0..NEW_NODES).map(on_new_node).collect();
+    // With no kubelet to confirm their addresses, the agents would go on checking them at every change.
+    for (number, pod) in (0..NEW_NODES).flat_map(|number| [(number, 0), (number, 1)]).filter(|_| site.has_api()) {
+        let path = format!("/api/v1/namespaces/default/pods/new-{number}-{pod}?gracePeriodSeconds=0");
+        site.api().must("DELETE", &path, &Value::Null);
+    }
     let medians = [0, 1].map(|it| times.iter().map(|pair| pair[it]).collect::<Samples>().median());
     report.compare("A new node's first ADD", medians, "its second", FIRST_ADD);
 }
