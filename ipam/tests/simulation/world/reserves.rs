@@ -177,8 +177,9 @@ async fn book(store: Store, mut grants: Vec<Rc<Record>>) -> Vec<Rc<Record>> {
     let reserved: Vec<Release> = grants.iter().map(|grant| grant.intended.borrow()[0].release.clone()).collect();
     let each =
         reserved.iter().zip(&grants).map(|(reserved, it)| Handover { reserved, holder: &it.holder, is_routed: false });
-    let is_booked = tortie_ipam::hand_over(&store, &each.collect::<Vec<_>>()).await.is_ok();
-    grants.retain(|grant| is_booked && runs(grant));
+    let mut booked = tortie_ipam::hand_over(&store, &each.collect::<Vec<_>>()).await.unwrap_or_default().into_iter();
+    // After a stale read one seems lost. Keeping its grant stands for the agent's audit, which books it again.
+    grants.retain(|grant| booked.next() == Some(true) && runs(grant));
     for grant in &grants {
         grant.live.replace(grant.intended.borrow()[1..].to_vec());
     }

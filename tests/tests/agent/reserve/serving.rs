@@ -112,8 +112,9 @@ fn a_reservation_a_disabled_pool_and_the_lock_all_apply_to_what_is_in_stock() {
 
     wait_until_stocked(site, &agent, SIZE / 2);
     site.objects().set_datastore_ready(false);
-    wait_until("the agent to see the lock", || agent.log().contains("locked"));
+    wait_until("the agent to see the lock", || !node.add(config, &node.sandbox()).status.success());
     node.add(config, &node.sandbox()).fails(11, &["locked"]);
+    assert!(orders(&agent, "closed") > 0);
     site.objects().set_datastore_ready(true);
 
     site.objects().put_pool("pool", json!({"cidr": "10.244.0.0/24", "blockSize": 28, "disabled": true}));
