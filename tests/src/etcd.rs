@@ -212,7 +212,7 @@ impl Etcd {
         let cluster: Vec<_> =
             self.members.iter().enumerate().map(|(n, member)| format!("m{n}=http://{}", member.peer)).collect();
         let (client, peer) = (self.url(member.client), format!("http://{}", member.peer));
-        let mut command = self.host.command(&std::env::var("TORTIE_TEST_ETCD").unwrap_or_else(|_| "etcd".to_owned()));
+        let mut command = self.host.command(std::env::var("TORTIE_TEST_ETCD").unwrap_or_else(|_| "etcd".to_owned()));
         command.args(["--name", &format!("m{index}"), "--initial-cluster", &cluster.join(","), "--bcrypt-cost=4"]);
         command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
         command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
