@@ -77,6 +77,13 @@ pub trait Backend: Send + Sync {
     /// writes so that every prefix is safe. Rewriting an object unchanged need not change its revision.
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error>;
 
+    /// One page of the blocks that exist, and where the next starts: a list of their keys, for which no revision is read.
+    async fn block_cidrs(&self, from: Option<&str>) -> Result<(Vec<IpNetwork>, Option<String>), Error> {
+        let Page { entries, next } = self.list(&Scope::Blocks, Detail::Keys, from).await?;
+        let cidr = |entry: Entry| if let Key::Block(cidr) = entry.key { Some(cidr) } else { None };
+        Ok((entries.into_iter().filter_map(cidr).collect(), next))
+    }
+
     /// Whether [`Self::blocks_in`] is worth asking.
     fn reads_windows(&self) -> bool {
         false

@@ -104,6 +104,17 @@ impl Store {
         Scan { store: self, scope, detail, from: None, finished: false }
     }
 
+    /// Every block that exists, by the cheapest list that the datastore has.
+    pub async fn block_cidrs(&self) -> Result<Vec<IpNetwork>, Error> {
+        let (mut cidrs, mut next) = self.backend.block_cidrs(None).await?;
+        while let Some(from) = next {
+            let page = self.backend.block_cidrs(Some(&from)).await?;
+            cidrs.extend(page.0);
+            next = page.1;
+        }
+        Ok(cidrs)
+    }
+
     /// See [`Backend::reads_windows`].
     pub fn reads_windows(&self) -> bool {
         self.backend.reads_windows()

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use futures_util::future::try_join_all;
 use ipnetwork::IpNetwork;
-use tortie_datastore::{Detail, Error as StoreError, Key, Scope, Store};
+use tortie_datastore::{Error as StoreError, Key, Store};
 
 use crate::address::{AddressSet, enclosing, overlap, span};
 use crate::need::Source;
@@ -29,7 +29,7 @@ impl Searcher<'_> {
             if listed.is_none() {
                 match self.probe(store, source).await? {
                     Some(cidr) => return Ok(Some(cidr)),
-                    None => listed = Some(existing_blocks(store).await?),
+                    None => listed = Some(store.block_cidrs().await?),
                 }
             }
             if let Some(cidr) = self.unclaimed_block(source, listed.as_deref().unwrap_or_default()) {
@@ -113,14 +113,5 @@ pub(crate) async fn blocks_around(store: &Store, address: IpAddr) -> Result<Vec<
     {
         return Ok(nearby);
     }
-    existing_blocks(store).await
-}
-
-async fn existing_blocks(store: &Store) -> Result<Vec<IpNetwork>, StoreError> {
-    let mut cidrs = Vec::new();
-    let mut scan = store.scan(Scope::Blocks, Detail::Keys);
-    while let Some(page) = scan.next_page().await? {
-        cidrs.extend(page.iter().filter_map(|entry| if let Key::Block(cidr) = entry.key { Some(cidr) } else { None }));
-    }
-    Ok(cidrs)
+    store.block_cidrs().await
 }

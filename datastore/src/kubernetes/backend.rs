@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::{Method, StatusCode};
+use ipnetwork::IpNetwork;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -199,6 +200,13 @@ impl Backend for KubernetesBackend {
             Scope::Affinities { node } => self.affinities(query, node, deadline).await,
             _ => Ok(query.run(&self.resources, deadline).await?.0),
         }
+    }
+
+    async fn block_cidrs(&self, from: Option<&str>) -> Result<(Vec<IpNetwork>, Option<String>), Error> {
+        let start = from.map_or(Start::Latest, Start::Continue);
+        let query = Query { kind: Kind::Block, scope: &Scope::Blocks, detail: Detail::Keys, selector: None, start };
+        let (found, next) = query.names(&self.resources, self.resources.api.deadline()).await?;
+        Ok((found.iter().filter_map(|name| names::cidr_of_name(name)).collect(), next))
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error> {

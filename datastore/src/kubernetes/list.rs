@@ -5,11 +5,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
+use super::ApiPath;
 use super::exchange::{ListMetadata, Reply, Request};
 use super::groups::Resources;
 use super::names::Kind;
 use super::object::{self, Identity, Object};
+use super::table::Table;
 use crate::{Detail, Entry, Error, Page, Scope, limits};
+
+/// How much of each object is asked for.
+type Form = fn(ApiPath) -> Request;
 
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
@@ -45,7 +50,30 @@ struct MetadataOnly {
 impl Query<'_> {
     /// Returns the page, and the resource version that it was read at.
     pub async fn run(self, resources: &Resources, deadline: Instant) -> Result<(Page, String), Error> {
-        let mut reply = self.send(resources, deadline).await?;
+        let form = if self.names_suffice() { Request::list_metadata } else { Request::get };
+        let reply = self.fetch(resources, form, deadline).await?;
+        if reply.is_not_served() {
+            return Ok(Default::default());
+        }
+        let List { metadata, items } = reply.parse()?;
+        let entries = items.into_iter().flatten().filter_map(|item| self.entry(item).transpose());
+        let next = Some(metadata.r#continue).filter(|token| !token.is_empty());
+        Ok((Page { entries: entries.collect::<Result<_, _>>()?, next }, metadata.resource_version))
+    }
+
+    /// Returns the objects' names, and the token of the next page.
+    pub async fn names(self, resources: &Resources, deadline: Instant) -> Result<(Vec<String>, Option<String>), Error> {
+        let reply = self.fetch(resources, Request::list_names, deadline).await?;
+        reply.parse::<Table>()?.into_names().ok_or_else(|| {
+            let request = &reply.request;
+            Error::Rejected(format!(
+                "the reply to {request} names no objects; check any proxy before the Kubernetes API"
+            ))
+        })
+    }
+
+    async fn fetch(self, resources: &Resources, form: Form, deadline: Instant) -> Result<Reply, Error> {
+        let mut reply = self.send(resources, form, deadline).await?;
         if reply.code == StatusCode::GONE {
             // The snapshot was compacted. The refusal has a token that goes on from the same name in the latest state.
             let token = reply.status().metadata.r#continue;
@@ -60,15 +88,9 @@ impl Query<'_> {
                     )));
                 }
             };
-            reply = Query { start, ..self }.send(resources, deadline).await?;
+            reply = Query { start, ..self }.send(resources, form, deadline).await?;
         }
-        if reply.is_not_served() {
-            return Ok(Default::default());
-        }
-        let List { metadata, items } = reply.parse()?;
-        let entries = items.into_iter().flatten().filter_map(|item| self.entry(item).transpose());
-        let next = Some(metadata.r#continue).filter(|token| !token.is_empty());
-        Ok((Page { entries: entries.collect::<Result<_, _>>()?, next }, metadata.resource_version))
+        Ok(reply)
     }
 
     /// A handle's or an affinity's name does not give its key.
@@ -76,7 +98,7 @@ impl Query<'_> {
         self.detail == Detail::Keys && !matches!(self.kind, Kind::Handle | Kind::Affinity)
     }
 
-    async fn send(&self, resources: &Resources, deadline: Instant) -> Result<Reply, Error> {
+    async fn send(&self, resources: &Resources, form: Form, deadline: Instant) -> Result<Reply, Error> {
         let request = |group| {
             let limit = limits::page_size(self.scope, self.detail).to_string();
             let mut path = self.kind.path(group, None).with_query("limit", &limit);
@@ -90,7 +112,7 @@ impl Query<'_> {
                 }
                 Start::Continue(token) => path.with_query("continue", token),
             };
-            Ok(if self.names_suffice() { Request::list_metadata(path) } else { Request::get(path) })
+            Ok(form(path))
         };
         resources.send(self.kind, deadline, request).await
     }

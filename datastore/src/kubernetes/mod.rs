@@ -14,6 +14,7 @@ mod object;
 mod path;
 mod provision;
 mod spec;
+mod table;
 mod transport;
 mod watch;
 

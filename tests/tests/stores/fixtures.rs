@@ -90,6 +90,13 @@ pub async fn keys_in(store: &Store, scope: Scope, detail: Detail) -> Vec<Key> {
     keys
 }
 
+/// The same for the list that a claim of a block reads.
+pub async fn blocks_by_name(store: &Store) -> Vec<Key> {
+    let mut keys: Vec<_> = store.block_cidrs().await.unwrap().into_iter().map(Key::Block).collect();
+    keys.sort();
+    keys
+}
+
 /// Adds one to a handle's count by compare-and-swap.
 pub async fn increment(store: &Store, key: &Key) {
     loop {

@@ -139,6 +139,14 @@ fn a_list_of_block_keys_asks_for_metadata_alone() {
 }
 
 #[test]
+fn a_list_of_block_names_asks_for_a_bare_table_and_refuses_an_unreadable_one() {
+    let heads = scripted(&[("200 OK", r#"{"kind":"Table"}"#)], async |settings| {
+        assert_fails(open(settings, None, PATIENT).block_cidrs().await, Error::Rejected, &["ipamblocks", "proxy"]);
+    });
+    assert!(heads[0].contains("as=Table") && heads[0].contains("includeObject=None"), "{heads:?}");
+}
+
+#[test]
 fn a_busy_server_is_asked_again_and_its_wait_is_kept_if_it_fits() {
     const REPLIES: &[(&str, &str)] = &[
         ("503 Service Unavailable\r\nretry-after: 3600", ""),
