@@ -86,6 +86,8 @@ impl Pair {
             let routes = || patient.node.routes().into_iter().filter(|route| route.ends_with(".tortie")).count();
             wait_until("routes between the nodes", || routes() >= 2);
         }
+        // A ready agent may still be booking its reserve.
+        wait_until("16 reserved addresses for each node and family", || pair.objects().reserved().len() == 4 * 16);
         pair
     }
 

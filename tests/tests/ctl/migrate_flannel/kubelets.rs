@@ -35,8 +35,13 @@ impl Kubelet {
         Self { node, agent: Mutex::new(None), log }
     }
 
-    /// One pass. `config` is what the installer writes.
-    pub fn sync(&self, site: &Site, variables: &BTreeMap<&str, String>, config: &Value) {
+    pub fn waiting_errands(&self, site: &Site) -> Vec<Value> {
+        let fields = format!("spec.nodeName={},status.phase=Pending", self.node.name());
+        site.api().list(&format!("{PODS}?labelSelector=tortie/errand&fieldSelector={fields}"))
+    }
+
+    /// One pass, which ends with the errands. `config` is what the installer writes.
+    pub fn sync(&self, site: &Site, variables: &BTreeMap<&str, String>, config: &Value, errands: &[Value]) {
         let (api, name) = (site.api(), self.node.name());
         let variables: Vec<_> = variables.iter().map(|(name, value)| (*name, value.as_str())).collect();
         let is_wanted = api.get(&format!("/api/v1/nodes/{name}"))["metadata"]["labels"]["tortie/network"] == "tortie";
@@ -52,8 +57,7 @@ impl Kubelet {
         } else if !is_wanted && agent.take().is_some() {
             api.must("DELETE", &format!("{PODS}/{name}?gracePeriodSeconds=0"), &Value::Null);
         }
-        let waiting = format!("labelSelector=tortie/errand&fieldSelector=spec.nodeName={name},status.phase=Pending");
-        api.list(&format!("{PODS}?{waiting}")).iter().for_each(|pod| self.run_errand(site, &variables, pod));
+        errands.iter().for_each(|pod| self.run_errand(site, &variables, pod));
     }
 
     fn run_errand(&self, site: &Site, variables: &[(&str, &str)], pod: &Value) {

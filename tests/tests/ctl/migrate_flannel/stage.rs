@@ -125,7 +125,7 @@ impl Stage {
     }
 
     pub fn sync(&self, node: usize) {
-        self.kubelets[node].sync(&self.site, &self.variables, &self.config);
+        self.kubelets[node].sync(&self.site, &self.variables, &self.config, &[]);
     }
 
     fn with_kubelets<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -133,13 +133,15 @@ impl Stage {
         let keep = |kubelet: &Kubelet, restart: &str| {
             let (path, mut has_restarted) = (format!("/api/v1/nodes/{}", kubelet.node.name()), false);
             while !is_done.load(Ordering::Relaxed) {
+                // Listed first, since an errand blocks this thread and may wait for what the node's label starts.
+                let errands = kubelet.waiting_errands(&self.site);
                 let marks = &self.site.api().get(&path)["metadata"];
                 let is_back =
                     marks["labels"]["tortie/network"] == "previous" && marks["annotations"]["tortie/moving"] == "true";
                 if is_back && !std::mem::replace(&mut has_restarted, true) {
                     kubelet.node.run(restart);
                 }
-                kubelet.sync(&self.site, &self.variables, &self.config);
+                kubelet.sync(&self.site, &self.variables, &self.config, &errands);
                 thread::park_timeout(Duration::from_millis(50));
             }
         };
