@@ -378,7 +378,7 @@ spec:
           imagePullPolicy: IfNotPresent
           resources:
             requests:
-              cpu: 25m
+              cpu: 100m
               memory: 32Mi
           securityContext:
             allowPrivilegeEscalation: false

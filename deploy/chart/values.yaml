@@ -47,7 +47,8 @@ agent:
   env: {}
   resources:
     requests:
-      cpu: 25m
+      # Also its share of a busy node, where pods wait for it to start.
+      cpu: 100m
       memory: 32Mi
 
 flannel:

@@ -22,6 +22,7 @@ done
 
 if grep -qv '^0::' /proc/self/cgroup; then
   mount -t tmpfs tmpfs /sys/fs/cgroup
+  cat /proc/self/cgroup >$machine/cgroups
   while IFS=: read -r _ controllers _; do
     folder=/sys/fs/cgroup/${controllers#name=}
     case $controllers in
@@ -29,7 +30,11 @@ if grep -qv '^0::' /proc/self/cgroup; then
       name=*) mkdir "$folder" && mount -t cgroup -o "none,$controllers" cgroup "$folder" ;;
       *) mkdir "$folder" && mount -t cgroup -o "$controllers" cgroup "$folder" ;;
     esac
-  done </proc/self/cgroup
+    # As under systemd. Left beside the pods' cgroup, each shim and runc would weigh as much as all pods together.
+    case ,$controllers, in
+      *,cpu,* | *,memory,*) mkdir "$folder/daemons" && echo $$ >"$folder/daemons/cgroup.procs" ;;
+    esac
+  done <$machine/cgroups
 else
   # A cgroup v2 that hands controllers down cannot hold processes itself.
   mount -t cgroup2 cgroup2 /sys/fs/cgroup

@@ -13,6 +13,8 @@ use crate::field::PODS;
 
 const PATH: &str = "/api/v1/namespaces/default/pods";
 const ROUNDS: usize = 3;
+/// The kubelet removes dead sandboxes once a minute, with a second DEL for each. That must not fall into the next round.
+const COLLECTION: Duration = Duration::from_secs(70);
 
 pub fn measure(report: &Report) {
     let Some(mut cluster) = Cluster::start() else { return };
@@ -62,6 +64,6 @@ fn fill(cluster: &Cluster, node: &str, addresses: &str) -> Samples {
     assert!(list("").iter().all(|pod| pod["status"]["podIP"].as_str().unwrap().starts_with(addresses)));
     session.must("DELETE", PATH, &Value::Null);
     wait_until("the pods to go", || list("").is_empty());
-    sleep(Duration::from_secs(10));
+    sleep(COLLECTION);
     times.into_iter().collect()
 }
