@@ -78,7 +78,12 @@ pub trait Backend: Send + Sync {
     async fn commit(&self, writes: &[Write]) -> Result<Vec<Revision>, Error>;
 
     /// One page of the blocks that exist, and where the next starts: a list of their keys, for which no revision is read.
-    async fn block_cidrs(&self, from: Option<&str>) -> Result<(Vec<IpNetwork>, Option<String>), Error> {
+    /// Given the revision of a block, it may miss what was written after that.
+    async fn block_cidrs(
+        &self,
+        _seen: Option<&Revision>,
+        from: Option<&str>,
+    ) -> Result<(Vec<IpNetwork>, Option<String>), Error> {
         let Page { entries, next } = self.list(&Scope::Blocks, Detail::Keys, from).await?;
         let cidr = |entry: Entry| if let Key::Block(cidr) = entry.key { Some(cidr) } else { None };
         Ok((entries.into_iter().filter_map(cidr).collect(), next))

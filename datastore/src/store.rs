@@ -104,11 +104,12 @@ impl Store {
         Scan { store: self, scope, detail, from: None, finished: false }
     }
 
-    /// Every block that exists, by the cheapest list that the datastore has.
-    pub async fn block_cidrs(&self) -> Result<Vec<IpNetwork>, Error> {
-        let (mut cidrs, mut next) = self.backend.block_cidrs(None).await?;
+    /// Every block that exists, by the cheapest list that the datastore has. Given the revision of a block, it may miss
+    /// what was written after that.
+    pub async fn block_cidrs(&self, seen: Option<&Revision>) -> Result<Vec<IpNetwork>, Error> {
+        let (mut cidrs, mut next) = self.backend.block_cidrs(seen, None).await?;
         while let Some(from) = next {
-            let page = self.backend.block_cidrs(Some(&from)).await?;
+            let page = self.backend.block_cidrs(seen, Some(&from)).await?;
             cidrs.extend(page.0);
             next = page.1;
         }

@@ -35,7 +35,7 @@ pub(crate) async fn admit(
     if !is_new && block::node(&stored.value) == Some(node) {
         return Ok(Admission::Open);
     }
-    let overlaps = async { Ok(is_new && overlaps_another(store, stored.value.cidr).await?) };
+    let overlaps = async { Ok(is_new && overlaps_another(store, stored).await?) };
     let (overlaps, closed) = try_join!(overlaps, closed_pool(store, need, address))?;
     if overlaps || (is_new && closed.is_some()) {
         claim::evict(store, stored).await?;

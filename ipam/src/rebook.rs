@@ -87,7 +87,7 @@ pub async fn rebook(
 /// Returns nothing once the block is back.
 async fn recreate_block(store: &Store, holder: &Holder, release: &Release) -> Result<Option<Rebooked>, Error> {
     let (address, cidr) = (release.address, release.block);
-    let mut in_the_way: BTreeSet<IpNetwork> = blocks_around(store, address).await?.into_iter().collect();
+    let mut in_the_way: BTreeSet<IpNetwork> = blocks_around(store, address, None).await?.into_iter().collect();
     in_the_way.retain(|other| *other != cidr && overlap(*other, cidr));
     let Some(other) = in_the_way.first().copied() else {
         let affinities = survey::affinities(store, &holder.node).await?;

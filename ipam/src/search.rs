@@ -55,7 +55,7 @@ impl Searcher<'_> {
         let aligned = enclosing(address, source.block_size).unwrap_or(address.into());
         let mut found = store.get::<Block>(&Key::Block(aligned)).await?;
         if found.is_none() {
-            let existing = blocks_around(store, address).await?;
+            let existing = blocks_around(store, address, None).await?;
             let Some(cidr) = existing.iter().find(|cidr| cidr.contains(address)) else {
                 let unclaimed = self.unclaimed_block(source, &existing).map(Find::Unclaimed);
                 return unclaimed.ok_or_else(|| refuse(format!("{aligned} overlaps an older block; ask for another")));

@@ -8,7 +8,8 @@ use std::net::IpAddr;
 
 use futures_util::future::try_join_all;
 use ipnetwork::IpNetwork;
-use tortie_datastore::{Error as StoreError, Key, Store};
+use tortie_datastore::model::Block;
+use tortie_datastore::{Error as StoreError, Key, Revision, Store, Stored};
 
 use crate::address::{AddressSet, enclosing, overlap, span};
 use crate::need::Source;
@@ -29,7 +30,7 @@ impl Searcher<'_> {
             if listed.is_none() {
                 match self.probe(store, source).await? {
                     Some(cidr) => return Ok(Some(cidr)),
-                    None => listed = Some(store.block_cidrs().await?),
+                    None => listed = Some(store.block_cidrs(None).await?),
                 }
             }
             if let Some(cidr) = self.unclaimed_block(source, listed.as_deref().unwrap_or_default()) {
@@ -102,16 +103,25 @@ fn first_gap(source: &Source, mut open: AddressSet, existing: &[IpNetwork], star
 
 /// Compare-and-swap cannot see that blocks of two sizes overlap, as they may after a pool is re-created. Asking this
 /// between reading an unused block and first writing to it means that the later of any two sees the earlier.
-pub(crate) async fn overlaps_another(store: &Store, cidr: IpNetwork) -> Result<bool, StoreError> {
-    Ok(blocks_around(store, cidr.ip()).await?.into_iter().any(|other| other != cidr && overlap(other, cidr)))
+/// A list as new as the block will do: it is what a call would have seen that read the block then, and paused.
+pub(crate) async fn overlaps_another(store: &Store, block: &Stored<Block>) -> Result<bool, StoreError> {
+    let cidr = block.value.cidr;
+    Ok(blocks_around(store, cidr.ip(), Some(&block.revision))
+        .await?
+        .into_iter()
+        .any(|other| other != cidr && overlap(other, cidr)))
 }
 
 /// At least those that could overlap a block with this address.
-pub(crate) async fn blocks_around(store: &Store, address: IpAddr) -> Result<Vec<IpNetwork>, StoreError> {
+pub(crate) async fn blocks_around(
+    store: &Store,
+    address: IpAddr,
+    seen: Option<&Revision>,
+) -> Result<Vec<IpNetwork>, StoreError> {
     if let Some(window) = window_of(address)
         && let Some(nearby) = store.blocks_in(window).await?
     {
         return Ok(nearby);
     }
-    store.block_cidrs().await
+    store.block_cidrs(seen).await
 }

@@ -202,8 +202,14 @@ impl Backend for KubernetesBackend {
         }
     }
 
-    async fn block_cidrs(&self, from: Option<&str>) -> Result<(Vec<IpNetwork>, Option<String>), Error> {
-        let start = from.map_or(Start::Latest, Start::Continue);
+    async fn block_cidrs(
+        &self,
+        seen: Option<&Revision>,
+        from: Option<&str>,
+    ) -> Result<(Vec<IpNetwork>, Option<String>), Error> {
+        let seen = seen.map(object::uid_and_version).transpose()?;
+        let first = seen.map_or(Start::Latest, |(_, version)| Start::NotOlderThan(version));
+        let start = from.map_or(first, Start::Continue);
         let query = Query { kind: Kind::Block, scope: &Scope::Blocks, detail: Detail::Keys, selector: None, start };
         let (found, next) = query.names(&self.resources, self.resources.api.deadline()).await?;
         Ok((found.iter().filter_map(|name| names::cidr_of_name(name)).collect(), next))

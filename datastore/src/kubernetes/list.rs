@@ -30,6 +30,8 @@ pub enum Start<'a> {
     Latest,
     /// The collection as it was at this resource version.
     Snapshot(&'a str),
+    /// Spares the server's cache its wait, of up to 100 ms, to learn that it has the latest state.
+    NotOlderThan(&'a str),
     Continue(&'a str),
 }
 
@@ -78,7 +80,7 @@ impl Query<'_> {
             // The snapshot was compacted. The refusal has a token that goes on from the same name in the latest state.
             let token = reply.status().metadata.r#continue;
             let start = match self.start {
-                Start::Snapshot(_) => Start::Latest,
+                Start::Snapshot(_) | Start::NotOlderThan(_) => Start::Latest,
                 Start::Continue(_) if !token.is_empty() => Start::Continue(&token),
                 _ => {
                     return Err(Error::Unavailable(format!(
@@ -109,6 +111,9 @@ impl Query<'_> {
                 Start::Latest => path,
                 Start::Snapshot(at) => {
                     path.with_query("resourceVersion", at).with_query("resourceVersionMatch", "Exact")
+                }
+                Start::NotOlderThan(version) => {
+                    path.with_query("resourceVersion", version).with_query("resourceVersionMatch", "NotOlderThan")
                 }
                 Start::Continue(token) => path.with_query("continue", token),
             };

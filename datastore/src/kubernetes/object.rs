@@ -33,12 +33,15 @@ impl Identity {
     }
 }
 
+pub fn uid_and_version(revision: &Revision) -> Result<(&str, &str), Error> {
+    revision.version.split_once('/').filter(|(_, version)| !version.is_empty()).ok_or_else(|| {
+        Error::Rejected("the revision did not come from Kubernetes; read from the same store again".to_owned())
+    })
+}
+
 /// The `uid` and `resourceVersion` that a write at this revision depends on.
 pub fn preconditions(revision: &Revision) -> Result<Map<String, Value>, Error> {
-    let (uid, version) =
-        revision.version.split_once('/').filter(|(_, version)| !version.is_empty()).ok_or_else(|| {
-            Error::Rejected("the revision did not come from Kubernetes; read from the same store again".to_owned())
-        })?;
+    let (uid, version) = uid_and_version(revision)?;
     Ok([("uid".to_owned(), uid.into()), ("resourceVersion".to_owned(), version.into())].into_iter().collect())
 }
 

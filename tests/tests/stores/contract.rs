@@ -51,7 +51,7 @@ async fn an_empty_store_has_no_objects(store: &Store) {
             assert_eq!(keys_in(store, scope.clone(), detail).await, [], "{scope:?}");
         }
     }
-    assert_eq!(blocks_by_name(store).await, []);
+    assert_eq!(blocks_by_name(store, None).await, []);
 }
 
 pub async fn each_kind_reads_back_as_it_was_written(store: &Store) {
@@ -64,7 +64,7 @@ pub async fn each_kind_reads_back_as_it_was_written(store: &Store) {
     }
     let blocks = ["10.0.0.0/30", "fd00:48::/126", "fd00:48::40/126"].map(block_key);
     assert_eq!(keys_in(store, Scope::Blocks, Detail::Keys).await, blocks);
-    assert_eq!(blocks_by_name(store).await, blocks);
+    assert_eq!(blocks_by_name(store, None).await, blocks);
 
     let (owned, held) = (affinity_key("node-a", "10.0.0.0/30"), handle_key("Pods.C0FFEE"));
     let affinity = Affinity { state: AffinityState::PendingDeletion, ..Affinity::default() };
@@ -196,9 +196,12 @@ async fn names_of_any_text_stay_apart(store: &Store) {
 }
 
 async fn a_long_list_has_each_lasting_object_once(store: &Store) {
-    let keys = create_blocks(store, 520).await;
+    let mut keys = create_blocks(store, 520).await;
     assert_eq!(keys_in(store, Scope::Blocks, Detail::Keys).await, keys);
-    assert_eq!(blocks_by_name(store).await, keys);
+    assert_eq!(blocks_by_name(store, None).await, keys);
+    let latest = commit_one(store, Write::create(block_key("10.2.0.0/30"), &block("10.2.0.0/30"))).await.unwrap();
+    keys.push(block_key("10.2.0.0/30"));
+    assert_eq!(blocks_by_name(store, Some(&latest)).await, keys);
 
     let mut scan = store.scan(Scope::Blocks, Detail::Values);
     let mut seen = Vec::new();

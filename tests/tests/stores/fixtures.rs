@@ -91,8 +91,8 @@ pub async fn keys_in(store: &Store, scope: Scope, detail: Detail) -> Vec<Key> {
 }
 
 /// The same for the list that a claim of a block reads.
-pub async fn blocks_by_name(store: &Store) -> Vec<Key> {
-    let mut keys: Vec<_> = store.block_cidrs().await.unwrap().into_iter().map(Key::Block).collect();
+pub async fn blocks_by_name(store: &Store, seen: Option<&Revision>) -> Vec<Key> {
+    let mut keys: Vec<_> = store.block_cidrs(seen).await.unwrap().into_iter().map(Key::Block).collect();
     keys.sort();
     keys
 }

@@ -141,9 +141,15 @@ fn a_list_of_block_keys_asks_for_metadata_alone() {
 #[test]
 fn a_list_of_block_names_asks_for_a_bare_table_and_refuses_an_unreadable_one() {
     let heads = scripted(&[("200 OK", r#"{"kind":"Table"}"#)], async |settings| {
-        assert_fails(open(settings, None, PATIENT).block_cidrs().await, Error::Rejected, &["ipamblocks", "proxy"]);
+        let seen = tortie_datastore::Revision::new("uid/7");
+        assert_fails(
+            open(settings, None, PATIENT).block_cidrs(Some(&seen)).await,
+            Error::Rejected,
+            &["ipamblocks", "proxy"],
+        );
     });
     assert!(heads[0].contains("as=Table") && heads[0].contains("includeObject=None"), "{heads:?}");
+    assert!(heads[0].contains("resourceVersion=7&resourceVersionMatch=NotOlderThan"), "{heads:?}");
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn the_group_follows_calicos_rule_as_crds_are_added() {
         let store = open(&both, None, PATIENT);
         assert_fails(store.entry(&Key::IpamConfig).await, Error::Misconfigured, &["ipamconfigs", "deploy/crds.yaml"]);
         assert_fails(store.list(Scope::Pools, Detail::Keys).await, Error::Misconfigured, &["deploy/crds.yaml"]);
-        assert_fails(store.block_cidrs().await, Error::Misconfigured, &["deploy/crds.yaml"]);
+        assert_fails(store.block_cidrs(None).await, Error::Misconfigured, &["deploy/crds.yaml"]);
         assert_fails(create_handle(&store, "a").await, Error::Misconfigured, &["deploy/crds.yaml"]);
 
         install_v3_crds(&server);
@@ -82,5 +82,5 @@ async fn a_list_goes_on_after_its_token_expires(server: &ApiServer, settings: &K
 
     let rest = backend.list(&Scope::Blocks, Detail::Values, Some(&token)).await.unwrap();
     assert_eq!((first.entries.len(), rest.entries.len(), rest.next), (32, 6, None));
-    assert_eq!(backend.block_cidrs(Some(&token)).await.unwrap().0.len(), 6);
+    assert_eq!(backend.block_cidrs(None, Some(&token)).await.unwrap().0.len(), 6);
 }
