@@ -98,8 +98,15 @@ pub struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ListMetadata {
-    pub r#continue: String,
+    r#continue: String,
     pub resource_version: String,
+}
+
+impl ListMetadata {
+    /// The token that asks for the next page, unless this is the last.
+    pub fn next_page(&self) -> Option<String> {
+        (!self.r#continue.is_empty()).then(|| self.r#continue.clone())
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -59,7 +59,7 @@ impl Query<'_> {
         }
         let List { metadata, items } = reply.parse()?;
         let entries = items.into_iter().flatten().filter_map(|item| self.entry(item).transpose());
-        let next = Some(metadata.r#continue).filter(|token| !token.is_empty());
+        let next = metadata.next_page();
         Ok((Page { entries: entries.collect::<Result<_, _>>()?, next }, metadata.resource_version))
     }
 
@@ -78,10 +78,10 @@ impl Query<'_> {
         let mut reply = self.send(resources, form, deadline).await?;
         if reply.code == StatusCode::GONE {
             // The snapshot was compacted. The refusal has a token that goes on from the same name in the latest state.
-            let token = reply.status().metadata.r#continue;
-            let start = match self.start {
-                Start::Snapshot(_) | Start::NotOlderThan(_) => Start::Latest,
-                Start::Continue(_) if !token.is_empty() => Start::Continue(&token),
+            let token = reply.status().metadata.next_page();
+            let start = match (self.start, &token) {
+                (Start::Snapshot(_) | Start::NotOlderThan(_), _) => Start::Latest,
+                (Start::Continue(_), Some(token)) => Start::Continue(token),
                 _ => {
                     return Err(Error::Unavailable(format!(
                         "{} took too long ({}); try again",

@@ -135,7 +135,7 @@ pub async fn list(api: &Api, detail: Detail, from: Option<&str>, deadline: Insta
         Detail::Keys => Entry { value: Vec::new(), ..entry },
         Detail::Values => entry,
     });
-    Ok(Page { entries: entries.collect(), next: Some(metadata.r#continue).filter(|token| !token.is_empty()) })
+    Ok(Page { entries: entries.collect(), next: metadata.next_page() })
 }
 
 /// Writes the annotations and nothing else. Through `status`, it takes no right to change the node's spec.

@@ -48,7 +48,7 @@ impl Table {
             }
             None => self.items?.into_iter().map(|item| item.metadata.name).collect(),
         };
-        Some((names, Some(self.metadata.r#continue).filter(|token| !token.is_empty())))
+        Some((names, self.metadata.next_page()))
     }
 }
 

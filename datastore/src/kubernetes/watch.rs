@@ -191,11 +191,12 @@ impl<K: Send + 'static, V: Send + 'static> Feed for CollectionFeed<K, V> {
             return Ok((Vec::new(), None));
         }
         let List { metadata, items } = reply.parse()?;
+        let next = metadata.next_page();
         if from.is_none() {
             self.version = Some(metadata.resource_version);
         }
         let events = items.into_iter().flatten().filter_map(|item| self.event(metadata_of(item), item, true));
-        Ok((events.collect(), Some(metadata.r#continue).filter(|token| !token.is_empty())))
+        Ok((events.collect(), next))
     }
 
     async fn open(&mut self, doubtful: bool) -> Result<Option<Lines>, Break> {
