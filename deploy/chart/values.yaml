@@ -47,7 +47,7 @@ agent:
   env: {}
   resources:
     requests:
-      # Also its share of a busy node, where pods wait for it to start.
+      # Also its share of a busy node. Starting pods wait for the agent, so do not starve it.
       cpu: 100m
       memory: 32Mi
 
