@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 use tortie_tests::cluster::{POD_RANGES, Subnet, addresses_of};
 use tortie_tests::probe::Endpoint;
-use tortie_tests::{Agent, ApiServer, Host, Network, Node, Session, User};
+use tortie_tests::{Agent, ApiServer, Host, Kind, Network, Node, Objects, Session, User};
 
-use super::scenario::{NODES, outside_addresses};
+use super::scenario::{NODES, PODS, outside_addresses, pod_addresses};
 
 pub const NODE_NAMES: [&str; NODES] = ["node-a", "node-b"];
 
@@ -28,6 +28,7 @@ impl Rig {
         let network = Network::new();
         let api = ApiServer::start(&network.router);
         api.install_crds();
+        set_pod_addresses_aside(&api);
         let nodes = NODE_NAMES.map(|name| Node::new(network.join(name, Subnet::Near)));
         let mut agents = nodes.each_ref().map(|node| start_agent(&api, node));
         for (index, node) in nodes.iter().enumerate() {
@@ -62,6 +63,13 @@ impl Rig {
     pub fn node_addresses(&self) -> [[IpAddr; 2]; NODES] {
         self.nodes.each_ref().map(|node| addresses_of(node))
     }
+}
+
+/// A tunnel may get any free address, since the agent's reserve can fill the bottom of a block before it.
+fn set_pod_addresses_aside(api: &ApiServer) {
+    let on_node = |node: usize| (0..PODS + NODES).flat_map(move |index| pod_addresses(node, index));
+    let addresses: Vec<IpAddr> = (0..NODES).flat_map(on_node).collect();
+    Objects::Kubernetes(api).put(Kind::Reservation, "pods", json!({"reservedCIDRs": addresses}));
 }
 
 fn start_agent(api: &ApiServer, node: &Host) -> Agent {
