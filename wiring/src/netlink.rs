@@ -50,7 +50,7 @@ impl Netlink {
         Ok(Self(handle))
     }
 
-    /// The address is usable at once: the IPAM has already made sure that it is unique.
+    /// Without duplicate address detection: the IPAM has already made sure that it is unique.
     pub(super) async fn add_address(&self, link: u32, address: IpAddr, prefix: u8) -> Result<()> {
         let mut request = self.0.address().add(link, address, prefix);
         let message = request.message_mut();

@@ -23,6 +23,8 @@ const GATEWAY_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0xecee, 0xe
 const SECONDARY_BASE: u32 = 2000;
 /// The kernel may put off a link's change of state for a second.
 const READY_POLLS: u32 = 1000;
+/// An IPv6 address waits its turn behind those of every namespace on the node.
+const ADDRESS_POLLS: u32 = 5000;
 const READY_POLL_PAUSE: Duration = Duration::from_millis(2);
 
 pub fn gateway_for(address: IpAddr) -> IpAddr {
@@ -79,6 +81,9 @@ impl Veth<'_> {
         self.wait_until_running(host, link.index).await?;
         if families.contains(&Family::V6) {
             self.wait_until_running(&sandbox.netlink, pod_link).await?;
+        }
+        for address in self.addresses.iter().filter(|address| address.is_ipv6()) {
+            wait_until_receiving(&sandbox.netlink, *address).await?;
         }
         Ok(link.index)
     }
@@ -173,4 +178,17 @@ impl Veth<'_> {
         }
         Err(self.failure("start", libc::ETIMEDOUT))
     }
+}
+
+/// A new IPv6 address can send at once, but hears nothing until a kernel worker has given it its multicast group and
+/// then its local route. The worker goes in order, so by then it has done the gateway's address too.
+async fn wait_until_receiving(pod: &Netlink, address: IpAddr) -> Result<()> {
+    for _ in 0..ADDRESS_POLLS {
+        if pod.route_to(address).await?.is_some_and(|route| route.is_local) {
+            return Ok(());
+        }
+        tokio::time::sleep(READY_POLL_PAUSE).await;
+    }
+    let source = io::Error::from_raw_os_error(libc::ETIMEDOUT);
+    Err(Error::Kernel { step: format!("start receiving on address {address}"), source })
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use serde_json::{Value, json};
+use tortie_tests::probe::{Endpoint, Family, Fate, Protocol};
 use tortie_tests::{Datastore, Inspect, Kind, Node, Outcome, Site, at_once, full_run};
 
 static MACHINE: Mutex<()> = Mutex::new(());
@@ -35,6 +36,24 @@ fn eight_nodes_adding_and_deleting_at_once_never_share_an_address_on_etcd() {
 #[test]
 fn eight_nodes_adding_and_deleting_at_once_never_share_an_address_on_kubernetes() {
     churn(Datastore::Kubernetes);
+}
+
+/// All namespaces share the kernel's queue of IPv6 addresses to set up, and a burst of pods fills it.
+#[test]
+fn a_pods_first_ipv6_packet_is_answered_though_the_kernel_is_behind_with_addresses() {
+    let _alone = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
+    let site = Site::new(Datastore::Local);
+    let (node, config) = (&site.node, site.config(json!({"ipam": {"subnet": "fd00:244::/64"}})));
+    node.run("echo 1 >/proc/sys/net/ipv6/conf/all/forwarding");
+    let [peer, pod, crowd] = [(); 3].map(|()| node.sandbox());
+    let peer = Endpoint::pod(&peer, &node.add(&config, &peer).ips());
+    // These wait for a carrier, and then join the queue all at once.
+    crowd.sh("ip link add name near up type veth peer name far
+        echo 0 | tee /proc/sys/net/ipv6/conf/near/router_solicitation_delay /proc/sys/net/ipv6/conf/near/dad_transmits
+        seq 2000 | sed 's|.*|address add fd01::&/128 dev near|' | ip -batch -
+        ip link set far up; ip link show near");
+    let own = Endpoint::pod(&pod, &node.add(&config, &pod).ips());
+    assert_eq!(own.flow(&peer, Family::V6, Protocol::Udp, 53).fate(), Fate::Answered);
 }
 
 fn burst(store: Datastore) {
